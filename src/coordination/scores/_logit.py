@@ -1,0 +1,107 @@
+"""Confidence from raw logits `(..., actions)`. Higher is surer; -inf marks an illegal action."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+LOGIT_SCORES = ("max_logit", "max_prob", "margin", "entropy", "energy")
+
+
+class Softmax:
+    """One categorical choice, with each score as an attribute.
+
+    Works in float64: a float32 probability is exactly 1 from a logit gap of 17.
+    """
+
+    def __init__(self, logits: ArrayLike) -> None:
+        z = np.asarray(logits, dtype=np.float64)
+        if z.ndim == 0 or z.shape[-1] == 0:
+            raise ValueError(f"Logits need shape (..., actions), not {z.shape}.")
+        self.max_logit = z.max(axis=-1)
+        # NaN and +inf both survive the maximum, and an all-masked row leaves -inf.
+        if not np.isfinite(self.max_logit).all():
+            if np.isnan(z).any() or np.isposinf(z).any():
+                raise ValueError(
+                    "The logits hold NaN or +inf, so no confidence can be computed. "
+                    "Check the policy's weights and its observation."
+                )
+            raise ValueError("Every logit is -inf: no legal action. Leave one action unmasked.")
+        self.shifted = z - self.max_logit[..., None]
+        self.weights = np.exp(self.shifted)
+        self.total = self.weights.sum(axis=-1)
+
+    @cached_property
+    def probs(self) -> np.ndarray:
+        return self.weights / self.total[..., None]
+
+    @property
+    def log_probs(self) -> np.ndarray:
+        return self.shifted - np.log(self.total)[..., None]
+
+    @property
+    def max_prob(self) -> np.ndarray:
+        return 1.0 / self.total
+
+    @property
+    def runner_up(self) -> np.ndarray:
+        """The second largest probability over the largest; 0 when there is one action."""
+        if self.weights.shape[-1] == 1:
+            return np.zeros_like(self.total)
+        return np.sort(self.weights, axis=-1)[..., -2]
+
+    @property
+    def margin(self) -> np.ndarray:
+        return (1.0 - self.runner_up) / self.total
+
+    @property
+    def entropy(self) -> np.ndarray:
+        return (self.probs * np.where(self.weights > 0, self.log_probs, 0.0)).sum(axis=-1)
+
+    @property
+    def energy(self) -> np.ndarray:
+        return self.max_logit + np.log(self.total)
+
+
+def joint_score(name: str, choices: Sequence[Softmax]) -> np.ndarray:
+    """The score of several independent choices, as if all their combinations were listed."""
+    if len(choices) == 1:
+        return getattr(choices[0], name)
+    if name not in ("max_prob", "margin"):
+        return np.stack([getattr(choice, name) for choice in choices], axis=-1).sum(axis=-1)
+    best = np.stack([choice.max_prob for choice in choices], axis=-1).prod(axis=-1)
+    if name == "max_prob":
+        return best
+    # The second likeliest combination differs from the likeliest in one choice.
+    return best * (1.0 - np.max([choice.runner_up for choice in choices], axis=0))
+
+
+def log_softmax(z: ArrayLike) -> np.ndarray:
+    """Log-probabilities over the last axis, in float64."""
+    return Softmax(z).log_probs
+
+
+def max_logit(z: ArrayLike) -> np.ndarray:
+    """The largest logit."""
+    return Softmax(z).max_logit
+
+
+def max_prob(z: ArrayLike) -> np.ndarray:
+    """The largest softmax probability."""
+    return Softmax(z).max_prob
+
+
+def margin(z: ArrayLike) -> np.ndarray:
+    """The largest probability minus the second largest."""
+    return Softmax(z).margin
+
+
+def entropy(z: ArrayLike) -> np.ndarray:
+    """The *negative* entropy, the sum of p ln p."""
+    return Softmax(z).entropy
+
+
+def energy(z: ArrayLike) -> np.ndarray:
+    """ln of the sum of exp z."""
+    return Softmax(z).energy
