@@ -1,0 +1,49 @@
+"""Measures of whether a confidence can be trusted, and statistics of returns, on plain arrays."""
+
+from coordination.metrics._anls import anls
+from coordination.metrics._calibration import (
+    ReliabilityCurve,
+    brier,
+    ece,
+    mce,
+    nll,
+    reliability_curve,
+)
+from coordination.metrics._returns import (
+    bootstrap_interval,
+    bootstrap_means,
+    cost_auc,
+    interquartile_mean,
+)
+from coordination.metrics._selective import (
+    RiskCoverageCurve,
+    augrc,
+    aupr,
+    aurc,
+    auroc,
+    fpr_at_95_tpr,
+    risk_coverage_curve,
+)
+from coordination.metrics._temperature import fit_temperature
+
+__all__ = [
+    "ReliabilityCurve",
+    "RiskCoverageCurve",
+    "anls",
+    "augrc",
+    "aupr",
+    "aurc",
+    "auroc",
+    "bootstrap_interval",
+    "bootstrap_means",
+    "brier",
+    "cost_auc",
+    "ece",
+    "fit_temperature",
+    "fpr_at_95_tpr",
+    "interquartile_mean",
+    "mce",
+    "nll",
+    "reliability_curve",
+    "risk_coverage_curve",
+]
