@@ -1,0 +1,49 @@
+"""The cache behind `reuse_views`, apart from it because importing this imports minigrid."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from minigrid.core.grid import Grid
+from minigrid.minigrid_env import MiniGridEnv
+
+from coordination.rollouts._shortcuts.grid_snapshot import FOREIGN, code_of, snapshot_of
+
+MAX_VIEWS = 100_000
+# For each direction, how many half views the window's corner lies left of and above the agent.
+_CORNERS = {0: (0, 1), 1: (1, 0), 2: (2, 1), 3: (1, 2)}
+
+images: dict[tuple[bytes, int, int, bool], np.ndarray] = {}
+
+
+class CachedViews:
+    """Stands in for one env's `gen_obs`, and returns exactly what that would."""
+
+    def __init__(self, level: Any) -> None:
+        self.level = level
+
+    def __call__(self) -> dict[str, Any]:
+        level = self.level
+        grid = level.grid
+        if type(grid) is not Grid:
+            return MiniGridEnv.gen_obs(level)
+        snapshot = snapshot_of(level)
+        carried = code_of(level.carrying)
+        x, y = level.agent_pos
+        x, y, direction = int(x), int(y), level.agent_dir
+        corner = _CORNERS.get(direction)
+        on_grid = 0 <= x < grid.width and 0 <= y < grid.height
+        if corner is None or carried == FOREIGN or not (snapshot.stock and on_grid):
+            return MiniGridEnv.gen_obs(level)
+
+        size = level.agent_view_size
+        half = size // 2
+        window = snapshot.window(x - corner[0] * half, y - corner[1] * half, size)
+        key = (window, direction, carried, level.see_through_walls)
+        image = images.get(key)
+        if image is None:
+            if len(images) >= MAX_VIEWS:
+                images.clear()  # Cheaper than tracking use: the common views are soon back.
+            image = images[key] = MiniGridEnv.gen_obs(level)["image"]
+        return {"image": image.copy(), "direction": direction, "mission": level.mission}
