@@ -1,0 +1,62 @@
+"""One-hot features for MiniGrid, whose three image channels are categories, not intensities."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+
+from coordination.minigrid._observations import VOCABULARY
+
+_CHANNEL_SIZES = (11, 6, 3)  # Object types, colours, door states.
+
+
+class OneHotGrid(BaseFeaturesExtractor):
+    """One-hot encode each cell's type, colour and state, and each word of a mission.
+
+    Category 0 (unseen, red or no colour, open or no door, padding) is all zeros. It is by far the
+    most common, and with a feature of its own it drowns the few cells that tell views apart.
+
+    This holds no weights. SB3 moves the channels first and divides by 255 before this sees
+    the image, and both are undone here, so leave the policy's `normalize_images` on.
+    """
+
+    _offsets: torch.Tensor
+    _sizes: torch.Tensor
+
+    def __init__(self, observation_space: spaces.Space) -> None:
+        parts = observation_space.spaces if isinstance(observation_space, spaces.Dict) else {}
+        image, mission = parts.get("image", observation_space), parts.get("mission")
+        shape = image.shape or ()
+        known_parts = not parts or (len(parts) == 2 and isinstance(mission, spaces.Box))
+        if not (known_parts and is_image_space(image) and 3 in (shape[0], shape[-1])):
+            raise ValueError(
+                f"OneHotGrid needs MiniGrid's image, alone or with mission tokens, but the env "
+                f"observes {observation_space}. Make it with coordination.minigrid.make_env."
+            )
+        # SB3 leaves a 3x3x3 view as it is, so a last axis of 3 always holds the channels.
+        cells = int(np.prod(shape)) // 3
+        sizes = (np.tile if shape[-1] == 3 else np.repeat)(_CHANNEL_SIZES, cells)
+        if isinstance(mission, spaces.Box):
+            sizes = np.concatenate([sizes, np.full(mission.shape, len(VOCABULARY))])
+        widths = sizes - 1
+        super().__init__(observation_space, int(widths.sum()))
+        offsets = widths.cumsum() - widths
+        self.register_buffer("_sizes", torch.as_tensor(sizes), persistent=False)
+        self.register_buffer("_offsets", torch.as_tensor(offsets), persistent=False)
+
+    def forward(self, observations: torch.Tensor | dict[str, torch.Tensor]) -> torch.Tensor:
+        image = observations["image"] if isinstance(observations, dict) else observations
+        categories = (image * 255).round_().long().flatten(1)
+        if isinstance(observations, dict):
+            categories = torch.cat([categories, observations["mission"].long()], dim=1)
+        if (categories >= self._sizes).any():
+            raise ValueError(
+                "The observation holds values that are not MiniGrid categories. Use the symbolic "
+                "image, not pixels, and leave the policy's normalize_images on."
+            )
+        features = image.new_zeros(len(image), self.features_dim)
+        columns = self._offsets + (categories - 1).clamp_(min=0)
+        return features.scatter_(1, columns, (categories > 0).to(features.dtype))

@@ -1,0 +1,185 @@
+"""An expert that reads the whole grid and plans from whatever state it finds."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import gymnasium as gym
+from minigrid import envs
+from minigrid.core.constants import COLOR_TO_IDX
+from minigrid.core.roomgrid import RoomGrid
+from minigrid.core.world_object import Box, Door, Key
+from minigrid.minigrid_env import MiniGridEnv
+
+from coordination.minigrid._fields import (
+    DONE,
+    FORWARD,
+    Task,
+    best_action,
+    better_turn,
+    cells_with,
+    distance_field,
+    poses_ahead,
+)
+from coordination.minigrid._observations import level_name
+from coordination.minigrid._search import HAND, State, first_action
+from coordination.rollouts._shortcuts import grid_snapshot as cell
+from coordination.rollouts._shortcuts.grid_snapshot import code_of, snapshot_of
+
+_FAMILIES = {
+    envs.EmptyEnv: "Empty",
+    envs.DistShiftEnv: "DistShift",
+    envs.FourRoomsEnv: "FourRooms",
+    envs.LavaGapEnv: "LavaGap",
+    envs.CrossingEnv: "SimpleCrossing, LavaCrossing",
+    envs.DoorKeyEnv: "DoorKey",
+    envs.MultiRoomEnv: "MultiRoom",
+    envs.DynamicObstaclesEnv: "Dynamic-Obstacles",
+    envs.UnlockEnv: "Unlock",
+    envs.KeyCorridorEnv: "KeyCorridor",
+}
+_CUSTOM = "custom"
+_WITHOUT_BALLS = bytes(cell.EMPTY if c & cell.KIND_BITS == cell.BALL else c for c in range(256))
+
+
+class PlannerExpert:
+    """Takes shortest paths, counted in actions, and needs no training. It sees the whole grid.
+
+    Its action depends on the env's present state alone, so it can take over at any step.
+    """
+
+    def check(self, env: gym.Env) -> None:
+        """Raise ValueError if the level is of a kind that the planner cannot solve."""
+        level: Any = env.unwrapped
+        family = _family(level.__class__)
+        if family is None:
+            raise _refusal(env)
+        was_reset = level.agent_pos is not None
+        if family == _CUSTOM and was_reset and not _cells_of(_codes(level), cell.GOAL):
+            raise _refusal(env)
+
+    def act(self, observation: Any, env: gym.Env) -> int:
+        level: Any = env.unwrapped
+        family = _family(level.__class__)
+        if family is None:
+            raise _refusal(env)
+        if level.agent_pos is None:
+            raise ValueError(f"{level_name(env)} has no level to plan on yet. Call reset first.")
+        codes, width = _codes(level), level.grid.width
+        x, y = level.agent_pos
+        pose = 4 * (int(y) * width + int(x)) + int(level.agent_dir)
+        if family == "Dynamic-Obstacles":
+            return _dodge(codes, width, pose)
+
+        if family == "Unlock":
+            if level.door.is_open:
+                return DONE
+            task = Task("open", (level.grid.grid.index(level.door),))
+        elif family == "KeyCorridor":
+            if level.obj not in level.grid.grid:
+                return DONE  # It is in hand, or it was a box and has been opened.
+            task = Task("fetch", (level.grid.grid.index(level.obj),))
+        else:
+            task = _reach_goal(codes)
+            if not task.cells:
+                raise _refusal(env)
+
+        carried = _code_by_behaviour(level.carrying)
+        action = best_action(codes, width, carried, task, pose)
+        if action is None:
+            unlock = Task("open", _cells_of(codes, cell.LOCKED))
+            action = best_action(codes, width, carried, unlock, pose)
+        if action is None:
+            action = first_action(State(codes, pose, carried, _boxed(level)), width, task)
+        if action is None:
+            raise ValueError(
+                f"The planner found no way to finish {level_name(env)} from cell ({x}, {y}). "
+                "Check that walls, lava or a door without a key do not cut off the target, "
+                "or use another expert."
+            )
+        return action
+
+    def __repr__(self) -> str:
+        return "PlannerExpert()"
+
+
+@functools.lru_cache(maxsize=256)
+def _family(level_class: type) -> str | None:
+    """Judge a class by its nearest ancestor in minigrid: a goal square may not be the task."""
+    for ancestor in level_class.__mro__:
+        if ancestor in (MiniGridEnv, RoomGrid):
+            return _CUSTOM
+        if ancestor.__module__.startswith("minigrid."):
+            return _FAMILIES.get(ancestor)
+    return None
+
+
+def _refusal(env: gym.Env) -> ValueError:
+    return ValueError(
+        f"The planner cannot solve {level_name(env)}. It solves MiniGrid's "
+        f"{', '.join(_FAMILIES.values())}, and your own MiniGridEnv subclasses that have a goal "
+        "square. Use BabyAIExpert on BabyAI levels, and an expert of your own elsewhere."
+    )
+
+
+def _dodge(codes: bytes, width: int, pose: int) -> int:
+    """Head for the goal as if the room were empty, and turn aside when a ball is in front.
+
+    Only a ball that is in front before the step is a collision, so this never collides.
+    """
+    room = codes.translate(_WITHOUT_BALLS)
+    distances = distance_field(room, width, cell.EMPTY, _reach_goal(room)).distances
+    ahead = poses_ahead(width, len(codes))[pose]
+    front = codes[ahead >> 2] & cell.KIND_BITS
+    if front == cell.GOAL or (front == cell.EMPTY and distances[ahead] < distances[pose]):
+        return FORWARD
+    return better_turn(distances, pose)
+
+
+@functools.lru_cache(maxsize=8192)
+def _reach_goal(codes: bytes) -> Task:
+    return Task("reach", _cells_of(codes, cell.GOAL))
+
+
+@functools.lru_cache(maxsize=8192)
+def _cells_of(codes: bytes, kind: int) -> tuple[int, ...]:
+    return cells_with(codes.translate(_marks(kind)))
+
+
+@functools.cache
+def _marks(kind: int) -> bytes:
+    return bytes(code & cell.KIND_BITS == kind for code in range(256))
+
+
+def _codes(level: Any) -> bytes:
+    snapshot = snapshot_of(level)
+    return snapshot.codes if snapshot.stock else bytes(map(_code_by_behaviour, level.grid.grid))
+
+
+def _code_by_behaviour(item: Any) -> int:
+    """The item's code or, for a user's own class, that of the stock object it acts like."""
+    code = code_of(item)
+    if code != cell.FOREIGN:
+        return code
+    colour = COLOR_TO_IDX.get(item.color, 0) & cell.COLOUR_BITS
+    if isinstance(item, Door):
+        return cell.door_kind(item) + colour
+    if item.type in ("goal", "lava"):
+        return cell.GOAL if item.type == "goal" else cell.LAVA
+    if item.can_pickup():
+        kind = cell.KEY if isinstance(item, Key) else cell.BALL
+        return (cell.BOX if isinstance(item, Box) else kind) + colour
+    return cell.FLOOR if item.can_overlap() else cell.WALL
+
+
+def _boxed(level: Any) -> frozenset[tuple[int, bytes]]:
+    boxed = set()
+    for place, item in [(HAND, level.carrying), *enumerate(level.grid.grid)]:
+        inside: list[int] = []
+        while isinstance(item, Box) and item.contains is not None:
+            item = item.contains
+            inside.append(_code_by_behaviour(item))
+        if inside:
+            boxed.add((place, bytes(inside)))
+    return frozenset(boxed)
