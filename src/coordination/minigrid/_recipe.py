@@ -20,7 +20,7 @@ def ppo_recipe(observation_space: spaces.Space) -> dict[str, Any]:
         "policy_kwargs": {
             "features_extractor_class": OneHotGrid,
             "net_arch": {"pi": [128, 64], "vf": [64]},
-            "activation_fn": nn.Tanh,
+            "activation_fn": nn.ReLU,
         },
         "n_steps": 32,
         "batch_size": 256,
@@ -28,5 +28,5 @@ def ppo_recipe(observation_space: spaces.Space) -> dict[str, Any]:
         "learning_rate": 1e-3,
         "gamma": 0.95,
         "gae_lambda": 0.9,
-        "ent_coef": 0.02,
+        "ent_coef": 0.03,
     }
