@@ -1,0 +1,33 @@
+"""Novices and experts: the two protocols, SB3 models, and posteriors for the Bayesian scores."""
+
+from typing import TYPE_CHECKING
+
+from coordination._lazy import lazy_exports
+from coordination.policies._posteriors import Ensemble, Laplace, MCDropout
+from coordination.policies._protocol import Context, Expert, Policy, Prediction
+
+if TYPE_CHECKING:
+    from coordination.policies._dropout import with_dropout
+    from coordination.policies._loading import load_model
+    from coordination.policies._sb3 import SB3Policy
+
+__all__ = [
+    "Context",
+    "Ensemble",
+    "Expert",
+    "Laplace",
+    "MCDropout",
+    "Policy",
+    "Prediction",
+    "SB3Policy",
+    "load_model",
+    "with_dropout",
+]
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "SB3Policy": "coordination.policies._sb3",
+        "load_model": "coordination.policies._loading",
+        "with_dropout": "coordination.policies._dropout",
+    },
+)

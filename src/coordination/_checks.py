@@ -1,0 +1,92 @@
+"""Checks of arguments that many entry points share."""
+
+import difflib
+import importlib
+import math
+import numbers
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+
+def nearest_name(name: object, known: Iterable[str]) -> str:
+    """A sentence that suggests the nearest known name, if one is near."""
+    by_lower_case = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.5)
+    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:
+    options = list(known)
+    return (
+        f"Unknown {kind} {name!r}.{nearest_name(name, options)} Choose from: {', '.join(options)}."
+    )
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def check_threshold(name: str, value: Any) -> float:
+    if not _is_real(value) or math.isnan(value):
+        raise ValueError(
+            f"{name} must be a number, not {value!r}. Let calibrate() choose one, "
+            "or give -inf to never ask and inf to always ask."
+        )
+    return float(value)
+
+
+def check_non_negative(name: str, value: Any) -> float:
+    if not _is_real(value) or not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be a finite number, 0 or more, not {value!r}.")
+    return float(value)
+
+
+def check_positive(name: str, value: Any) -> float:
+    if not _is_real(value) or not 0 < value < math.inf:
+        raise ValueError(f"{name} must be a finite number above 0, not {value!r}.")
+    return float(value)
+
+
+def check_share(name: str, value: Any) -> float:
+    if not _is_real(value) or not 0 <= value <= 1:
+        raise ValueError(f"{name} must be between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+def check_count(name: str, value: Any, least: int = 1) -> int:
+    if not _is_real(value) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)
+
+
+def check_seeds(seeds: Any) -> list[int]:
+    if not isinstance(seeds, Iterable) or isinstance(seeds, str):
+        raise ValueError(
+            f"seeds must list one seed for each episode, such as range(256), not {seeds!r}."
+        )
+    checked = [check_count("Each seed", seed, least=0) for seed in seeds]
+    if not checked:
+        raise ValueError("No seeds were given. Pass one for each episode, such as range(256).")
+    return checked
+
+
+def import_object(path: str, folder: Path | None = None) -> Any:
+    """The object named `module:attribute`. The module may also lie in `folder`."""
+    module_name, _, attribute = path.partition(":")
+    if not module_name or not attribute:
+        raise ValueError(f"{path!r} is not an import path. Write it as 'module:name'.")
+    if folder is not None and str(folder) not in sys.path:
+        sys.path.append(str(folder))
+        importlib.invalidate_caches()
+    try:
+        found = importlib.import_module(module_name)
+        for part in attribute.split("."):
+            found = getattr(found, part)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(
+            f"Cannot import {path!r}: {error}. Check the spelling, and that the module is "
+            "installed or on PYTHONPATH."
+        ) from error
+    return found

@@ -1,0 +1,40 @@
+"""Worker processes behind `concurrent.futures`."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+
+def _follow_parent(parent: int) -> None:
+    """End this worker if its parent is killed, which leaves it no chance to clean up."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def process_pool(workers: int) -> Iterator[Executor]:
+    """Workers with one numeric thread each.
+
+    loky sends lambdas, needs no `__main__` guard in the user's script, and avoids forking a
+    process whose torch threads are running.
+    """
+    from loky import ProcessPoolExecutor
+
+    pool = ProcessPoolExecutor(
+        workers, env=_ONE_THREAD, initializer=_follow_parent, initargs=(os.getpid(),)
+    )
+    try:
+        yield pool
+    finally:
+        pool.shutdown(kill_workers=True)

@@ -1,0 +1,61 @@
+"""Random numbers that depend on an episode's seed, the step number and a stream, and no more.
+
+They are SplitMix64 outputs (Steele, Lea and Flood, 2014) at computed positions, so there is no
+generator to copy when an episode forks and no order of drawing to keep.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+_GOLDEN = 0x9E3779B97F4A7C15
+_MULTIPLIERS = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+_BITS = 2**64 - 1
+
+
+class Stream(IntEnum):
+    NOVICE = 1
+    EXPERT = 2
+    RANDOM_SCORE = 3
+    TIES = 4
+    POOL_SAMPLE = 5
+    NEXT_EPISODE = 6
+    ACTION_NOISE = 7
+    PERTURBATION = 8
+
+
+def _mix(x: int) -> int:
+    x = ((x ^ (x >> 30)) * _MULTIPLIERS[0]) & _BITS
+    x = ((x ^ (x >> 27)) * _MULTIPLIERS[1]) & _BITS
+    return x ^ (x >> 31)
+
+
+def _mix_array(x: np.ndarray) -> np.ndarray:
+    x = (x ^ (x >> 30)) * np.uint64(_MULTIPLIERS[0])
+    x = (x ^ (x >> 27)) * np.uint64(_MULTIPLIERS[1])
+    return x ^ (x >> 31)
+
+
+def episode_key(seed: int) -> int:
+    """The 64 bits from which all of an episode's streams follow."""
+    return int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
+
+
+def derived_key(key: int, stream: Stream) -> int:
+    return _mix((key + stream * _GOLDEN) & _BITS)
+
+
+def step_key(key: int, step: int) -> int:
+    return (key + ((step + 1) << 32) * _GOLDEN) & _BITS
+
+
+def uniforms(step_keys: list[int], stream: Stream, width: int = 1) -> np.ndarray:
+    """`(len(step_keys), width)` numbers strictly between 0 and 1."""
+    offsets = [(((stream << 24) + column) * _GOLDEN) & _BITS for column in range(width)]
+    # Python's integers beat NumPy's overhead on a wrapper's single row.
+    if len(step_keys) * width < 12:
+        bits = np.array([[_mix((key + o) & _BITS) >> 12 for o in offsets] for key in step_keys])
+    else:
+        keys = np.array(step_keys, dtype=np.uint64)[:, None]
+        bits = _mix_array(keys + np.array(offsets, dtype=np.uint64)) >> 12
+    return (bits + 0.5) * 2.0**-52

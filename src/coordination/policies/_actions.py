@@ -1,0 +1,254 @@
+"""How a prediction becomes an action, for each kind of action space."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from coordination.policies._protocol import Prediction
+from coordination.scores._logit import Softmax
+
+
+class Actions(ABC):
+    """An action space.
+
+    Acting has two stages, so that the first can be remembered for an observation:
+    `parameters` gives one row of numbers a prediction, and `draw` adds the luck.
+    """
+
+    continuous = False
+    #: The length of a row of logits or means, and the uniform numbers that one action takes.
+    width: int
+    draws: int
+    #: Names the space in saved files.
+    description: str
+
+    def __init__(self, space: Any) -> None:
+        self.space = space
+
+    @abstractmethod
+    def parameters(self, prediction: Prediction, temperature: float, greedy: bool) -> np.ndarray:
+        """Also refuses a prediction that does not fit the space."""
+
+    @abstractmethod
+    def draw(self, parameters: np.ndarray, uniforms: np.ndarray) -> list[Any]: ...
+
+    @abstractmethod
+    def distribution(self, prediction: Prediction) -> np.ndarray:
+        """The distribution as a row of features."""
+
+    @abstractmethod
+    def _convert(self, action: Any) -> Any:
+        """The action in the space's own type, or None if it is outside the space."""
+
+    def _clipped(self, action: Any) -> Any:
+        return action
+
+    def checked(self, action: Any, who: str, clip: bool = False) -> Any:
+        """The action as the env takes it. With `clip`, a Box action is first moved into bounds."""
+        try:
+            converted = self._convert(self._clipped(action) if clip else action)
+        except (TypeError, ValueError):
+            converted = None
+        if converted is None:
+            raise ValueError(
+                f"The {who}'s action {action!r} is outside the action space {self.space}. "
+                "Give one action of that space."
+            )
+        return converted
+
+    def _rows(self, values: np.ndarray | None, what: str) -> np.ndarray:
+        if values is None:
+            raise ValueError(
+                f"The policy gives no {what}, which the action space {self.space} needs. "
+                "Use a policy made for this space."
+            )
+        if values.ndim != 2 or values.shape[1] != self.width:
+            raise ValueError(
+                f"The policy gives {what} of shape {values.shape[1:]}, but the action space "
+                f"{self.space} needs length {self.width}. Use a policy made for this space."
+            )
+        return values
+
+
+class Choices(Actions):
+    """MultiDiscrete: independent categorical choices."""
+
+    def __init__(self, space: Any, sizes: Any, starts: Any) -> None:
+        super().__init__(space)
+        self.sizes = np.ravel(sizes).astype(np.int64)
+        self.starts = np.ravel(starts).astype(np.int64)
+        ends = np.cumsum(self.sizes).tolist()
+        self._parts = [slice(a, b) for a, b in zip([0, *ends[:-1]], ends, strict=True)]
+        self.width, self.draws = ends[-1], len(ends)
+        self.description = f"MultiDiscrete({self.sizes.tolist()}, start={self.starts.tolist()})"
+
+    def split(self, logits: np.ndarray) -> list[np.ndarray]:
+        """One array of logits for each choice."""
+        return [logits[..., part] for part in self._parts]
+
+    def softmaxes(self, prediction: Prediction, temperature: float = 1.0) -> list[Softmax]:
+        logits = self._rows(prediction.logits, "logits")
+        if temperature != 1.0:
+            logits = logits.astype(np.float64) / temperature
+        return [Softmax(part) for part in self.split(logits)]
+
+    def parameters(self, prediction: Prediction, temperature: float, greedy: bool) -> np.ndarray:
+        cumulative = []
+        for choice in self.softmaxes(prediction, temperature):
+            if greedy:
+                options = np.arange(choice.shifted.shape[1])
+                cumulative.append(1.0 * (options >= choice.shifted.argmax(axis=1)[:, None]))
+            else:
+                sums = choice.weights.cumsum(axis=1)
+                cumulative.append(sums / sums[:, -1:])
+        return cumulative[0] if self.draws == 1 else np.concatenate(cumulative, axis=1)
+
+    def draw(self, parameters: np.ndarray, uniforms: np.ndarray) -> list[Any]:
+        passed = parameters <= np.repeat(uniforms, self.sizes, axis=1)
+        indices = np.stack([passed[:, part].sum(axis=1) for part in self._parts], axis=1)
+        actions = (indices + self.starts).astype(self.space.dtype)
+        return list(actions.reshape(-1, *self.space.shape))
+
+    def distribution(self, prediction: Prediction) -> np.ndarray:
+        return np.concatenate([choice.probs for choice in self.softmaxes(prediction)], axis=1)
+
+    def likeliest(self, prediction: Prediction) -> np.ndarray:
+        """The index of the likeliest option, `(rows, choices)`."""
+        return np.stack([c.shifted.argmax(axis=1) for c in self.softmaxes(prediction)], axis=1)
+
+    def _convert(self, action: Any) -> Any:
+        values = np.asarray(action)
+        if values.shape != self.space.shape or values.dtype.kind not in "biuf":
+            return None
+        indices = values.ravel() - self.starts
+        legal = (indices >= 0) & (indices < self.sizes) & (indices == np.floor(indices))
+        return values.astype(self.space.dtype) if legal.all() else None
+
+
+class OneChoice(Choices):
+    """Discrete. Its actions are Python integers."""
+
+    def __init__(self, space: spaces.Discrete) -> None:
+        super().__init__(space, space.n, space.start)
+        self.start = int(space.start)
+        self.description = f"Discrete({self.width}, start={self.start})"
+
+    def draw(self, parameters: np.ndarray, uniforms: np.ndarray) -> list[Any]:
+        return ((parameters <= uniforms).sum(axis=1) + self.start).tolist()
+
+    def _convert(self, action: Any) -> Any:
+        if type(action) is not int:
+            value = np.asarray(action).item()
+            if not isinstance(value, int | float) or not float(value).is_integer():
+                return None
+            action = int(value)
+        return action if 0 <= action - self.start < self.width else None
+
+
+class Switches(Choices):
+    """MultiBinary. A switch with logit z is a choice between the logits 0 and z."""
+
+    def __init__(self, space: spaces.MultiBinary) -> None:
+        count = int(np.prod(space.shape))
+        super().__init__(space, [2] * count, [0] * count)
+        self.width = count
+        self.description = f"MultiBinary({count})"
+
+    def split(self, logits: np.ndarray) -> list[np.ndarray]:
+        pairs = np.stack([np.zeros_like(logits), logits], axis=-1)
+        return [pairs[..., switch, :] for switch in range(self.width)]
+
+
+class Continuous(Actions):
+    """Box. A draw is clipped to the bounds, or squashed into them."""
+
+    continuous = True
+
+    def __init__(self, space: spaces.Box) -> None:
+        super().__init__(space)
+        self._low, self._high = space.low.ravel(), space.high.ravel()
+        self.width = self.draws = self._low.size
+        self.description = f"Box(low={self._low.tolist()}, high={self._high.tolist()})"
+
+    def distribution(self, prediction: Prediction) -> np.ndarray:
+        mean = self._rows(prediction.mean, "mean action")
+        std = np.zeros_like(mean) if prediction.std is None else prediction.std
+        both = np.concatenate([mean, np.broadcast_to(std, mean.shape)], axis=1, dtype=np.float64)
+        if not np.isfinite(both).all():
+            raise ValueError(
+                "The policy's action holds NaN or inf. Check its weights and its observation."
+            )
+        return both
+
+    def parameters(self, prediction: Prediction, temperature: float, greedy: bool) -> np.ndarray:
+        both = self.distribution(prediction)
+        # Dividing a Gaussian's log-density by a temperature multiplies its variance by it.
+        both[:, self.width :] *= 0.0 if greedy else temperature**0.5
+        return np.concatenate([both, np.full((len(both), 1), prediction.squashed)], axis=1)
+
+    def draw(self, parameters: np.ndarray, uniforms: np.ndarray) -> list[Any]:
+        from scipy.special import ndtri
+
+        values = parameters[:, : self.width] + parameters[:, self.width : -1] * ndtri(uniforms)
+        actions = self.into_bounds(values, bool(parameters[0, -1])).astype(self.space.dtype)
+        return list(actions.reshape(-1, *self.space.shape))
+
+    def into_bounds(self, values: np.ndarray, squashed: bool) -> np.ndarray:
+        if squashed:
+            values = self._low + 0.5 * (np.tanh(values) + 1.0) * (self._high - self._low)
+        return np.minimum(np.maximum(values, self._low), self._high)
+
+    def _clipped(self, action: Any) -> Any:
+        fits = np.size(action) == self.width
+        return np.clip(action, self.space.low, self.space.high) if fits else action
+
+    def _convert(self, action: Any) -> Any:
+        values = np.array(action, dtype=self.space.dtype)
+        if values.size == 1:
+            values = values.reshape(self.space.shape)
+        flat = values.ravel()
+        if values.shape != self.space.shape:
+            return None
+        inside = (flat >= self._low) & (flat <= self._high) & np.isfinite(flat)
+        return values if inside.all() else None
+
+
+def actions_of(space: spaces.Space) -> Actions:
+    if isinstance(space, spaces.Discrete):
+        return OneChoice(space)
+    if isinstance(space, spaces.MultiDiscrete):
+        return Choices(space, space.nvec, space.start)
+    if isinstance(space, spaces.MultiBinary):
+        return Switches(space)
+    if isinstance(space, spaces.Box):
+        return Continuous(space)
+    raise ValueError(
+        f"The action space {space} is not supported. Wrap the env so that its actions are "
+        "Discrete, MultiDiscrete, MultiBinary or Box."
+    )
+
+
+def space_to_json(space: Any) -> dict[str, Any]:
+    kind = next(k for k in _SPACE_FIELDS if isinstance(space, getattr(spaces, k)))
+    # As text, because JSON has no infinity.
+    fields = {f: np.asarray(getattr(space, f)).astype(str).tolist() for f in _SPACE_FIELDS[kind]}
+    return {"kind": kind, "dtype": str(space.dtype), **fields}
+
+
+def space_from_json(stored: dict[str, Any]) -> spaces.Space:
+    kind = stored["kind"]
+    dtype = stored["dtype"] if kind == "Box" else "int64"
+    fields = {f: np.array(stored[f]).astype(dtype) for f in _SPACE_FIELDS[kind]}
+    if kind in ("Box", "MultiDiscrete"):
+        return getattr(spaces, kind)(**fields, dtype=np.dtype(stored["dtype"]).type)
+    return getattr(spaces, kind)(**{name: value.tolist() for name, value in fields.items()})
+
+
+_SPACE_FIELDS = {
+    "Discrete": ("n", "start"),
+    "MultiDiscrete": ("nvec", "start"),
+    "MultiBinary": ("n",),
+    "Box": ("low", "high"),
+}

@@ -1,0 +1,81 @@
+"""Whatever users have, as a `Policy` or an `Expert`."""
+
+import os
+import sys
+from typing import Any
+
+from gymnasium import spaces
+
+from coordination.policies._functions import FunctionExpert, FunctionPolicy
+from coordination.policies._protocol import Policy, check_fit
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    # A module that was never imported has no instances, so torch need not be loaded to ask.
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def is_sb3(value: object) -> bool:
+    return _is_instance(
+        value, "stable_baselines3.common.base_class", "BaseAlgorithm"
+    ) or _is_instance(value, "stable_baselines3.common.policies", "BasePolicy")
+
+
+def _network_policy(agent: Any, env: Any) -> Policy | None:
+    continuous = isinstance(env.action_space, spaces.Box)
+    if hasattr(agent, "_bound_to"):
+        return agent._bound_to(env)
+    if hasattr(agent, "predict_batch"):
+        return agent
+    if is_sb3(agent):
+        return portable(agent)
+    if _is_instance(agent, "torch.nn", "Module"):
+        from coordination.policies._torch import TorchPolicy
+
+        return TorchPolicy(agent, env.observation_space, continuous)
+    return None
+
+
+def _refusal(role: str, agent: Any, options: str) -> TypeError:
+    hint = " Load a file with load_model(path)." if isinstance(agent, str | os.PathLike) else ""
+    return TypeError(
+        f"The {role} must be an SB3 model, a torch module, {options}, not {agent!r}.{hint}"
+    )
+
+
+def as_policy(novice: Any, env: Any) -> Policy:
+    """`env` needs only the two spaces."""
+    policy = _network_policy(novice, env)
+    if policy is None:
+        if not callable(novice) or isinstance(novice, type):
+            options = "a function from an observation to logits or an object with predict_batch()"
+            raise _refusal("novice", novice, options)
+        policy = FunctionPolicy(novice, isinstance(env.action_space, spaces.Box))
+    check_fit(policy, env)
+    return policy
+
+
+def as_expert(expert: Any, env: Any) -> Any:
+    """A `Policy` or an `Expert`."""
+    if isinstance(expert, type):
+        raise TypeError(f"The expert is a class. Pass an instance: {expert.__name__}().")
+    # Layers called `act` are common in torch modules.
+    has_protocol = hasattr(expert, "act") and not _is_instance(expert.act, "torch.nn", "Module")
+    adapted = expert if has_protocol else _network_policy(expert, env)
+    if adapted is None:
+        if not callable(expert):
+            options = "a function from an observation to an action or an object with act()"
+            raise _refusal("expert", expert, options)
+        adapted = FunctionExpert(expert)
+    return adapted
+
+
+def portable(agent: Any) -> Any:
+    """The agent without what an SB3 model drags along: its env, its buffers and its logger."""
+    if hasattr(agent, "_with_members"):
+        return agent._with_members(portable)
+    if is_sb3(agent):
+        from coordination.policies._sb3 import SB3Policy
+
+        return SB3Policy(agent)
+    return agent

@@ -1,0 +1,70 @@
+"""Dropout with a fixed set of masks."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from coordination._observations import take
+from coordination.policies._protocol import Context, Prediction
+
+_CHANNEL_DROPOUT = (nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
+
+
+def _dropout_layers(novice: Any) -> list[Any]:
+    network = getattr(novice, "policy", novice)
+    modules = (
+        network.modules() if isinstance(network, nn.Module) else getattr(network, "modules", [])
+    )
+    return [m for m in modules if isinstance(m, (nn.Dropout, *_CHANNEL_DROPOUT)) and 0 < m.p < 1]
+
+
+class FixedMasks:
+    def __init__(self, novice: Any, samples: int, seed: int) -> None:
+        if not _dropout_layers(novice):
+            raise ValueError(
+                "This novice has no dropout layer, so MC dropout would vary nothing. Train it "
+                "with policy_kwargs=dict(activation_fn=with_dropout(0.1)), or use Laplace."
+            )
+        self.samples = samples
+        self._seed = seed
+        self._masks: dict[tuple[Any, ...], torch.Tensor] = {}
+
+    def predict(self, policy: Any, observations: Any, context: Context) -> Prediction:
+        """One pass in which each observation stands `samples` times, once under each mask."""
+        rows = np.repeat(np.arange(len(context.states)), self.samples)
+        repeated = replace(
+            context, states=[context.states[row] for row in rows.tolist()], wants_value=False
+        )
+        if context.action_masks is not None:
+            repeated.action_masks = context.action_masks[rows]
+        hooks = [
+            layer.register_forward_hook(partial(self._drop, index))
+            for index, layer in enumerate(_dropout_layers(policy))
+        ]
+        try:
+            return policy.predict_batch(take(observations, rows), repeated)
+        finally:
+            for hook in hooks:
+                hook.remove()
+
+    def _drop(self, index: int, layer: Any, _: Any, output: torch.Tensor) -> torch.Tensor:
+        shape = tuple(output.shape[1:])
+        if isinstance(layer, _CHANNEL_DROPOUT):
+            shape = (shape[0], *[1] * (len(shape) - 1))
+        if (index, shape) not in self._masks:
+            kept = np.random.default_rng([self._seed, index]).random((self.samples, *shape))
+            self._masks[index, shape] = torch.as_tensor((kept >= layer.p) / (1 - layer.p))
+        by_sample = output.reshape(-1, self.samples, *output.shape[1:])
+        return (by_sample * self._masks[index, shape].to(output)).reshape(output.shape)
+
+
+def with_dropout(probability: float = 0.1, activation: type[nn.Module] = nn.Tanh) -> Any:
+    """An `activation_fn` for any SB3 policy's `policy_kwargs` that adds dropout to each layer."""
+    if not 0 < probability < 1:
+        raise ValueError(f"The dropout probability must be between 0 and 1, not {probability!r}.")
+    # A lambda is stored by value, so the saved model refers to torch alone.
+    return lambda: nn.Sequential(activation(), nn.Dropout(probability))

@@ -1,0 +1,87 @@
+"""What the library needs of a novice and of an expert."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import gymnasium as gym
+import numpy as np
+
+PREDICTION_ARRAYS = ("logits", "mean", "std", "features", "value", "samples")
+
+
+@dataclass(kw_only=True)
+class Prediction:
+    """A policy's output for a batch, one row an observation. Give `logits` or `mean`.
+
+    Attributes:
+        logits: Raw logits. MultiDiscrete joins its choices end to end; MultiBinary has one
+            logit a switch.
+        mean: For Box actions, the action or the centre of a Gaussian.
+        std: That Gaussian's standard deviation; None for a deterministic actor.
+        squashed: Whether a draw goes through tanh and is then scaled to the Box.
+        features: The last hidden layer.
+        value: The critic's estimate, `(rows,)`.
+        samples: `(rows, samples, width)` logits or means drawn from a posterior.
+        states: Each episode's memory after this observation. The library keeps them and may
+            share them between episodes, so never change one in place.
+    """
+
+    logits: np.ndarray | None = None
+    mean: np.ndarray | None = None
+    std: np.ndarray | None = None
+    squashed: bool = False
+    features: np.ndarray | None = None
+    value: np.ndarray | None = None
+    samples: np.ndarray | None = None
+    states: Sequence[Any] | None = None
+
+
+@dataclass(kw_only=True)
+class Context:
+    """What a policy may need beside the observations.
+
+    Attributes:
+        states: Each episode's last `Prediction.states` entry; None at its first step.
+        action_masks: Legal actions, for a policy that sets `needs_action_masks`.
+        wants_value: Whether anything will read `Prediction.value`.
+        wants_samples: Whether anything will read `Prediction.samples`.
+    """
+
+    states: Sequence[Any]
+    action_masks: np.ndarray | None = None
+    wants_value: bool = False
+    wants_samples: bool = False
+
+
+class Policy(Protocol):
+    """The batch protocol: a prediction depends on the observation and the context alone.
+
+    Optional attributes, all False when absent: `deterministic` (act greedily by default),
+    `has_memory` (uses `states`), `needs_action_masks`. An optional method `check(env)` may
+    refuse an env.
+    """
+
+    def predict_batch(self, observations: Any, context: Context, /) -> Prediction: ...
+
+
+class Expert(Protocol):
+    """An expert that can see the environment.
+
+    Optional methods: `check(env)` may refuse an env. `reset(env, seed)` follows each reset, with
+    a private seed. `observe(observation, action)` comes at every step, whoever acts, just before
+    the env executes `action`. An expert with `reset` or `observe` is stateful, and episodes that
+    run side by side each get a `copy.deepcopy` of it.
+    """
+
+    def act(self, observation: Any, env: gym.Env, /) -> Any: ...
+
+
+def trait(policy: object, name: str) -> bool:
+    return bool(getattr(policy, name, False))
+
+
+def check_fit(agent: object, env: Any) -> None:
+    """Let a policy or an expert refuse an env."""
+    if check := getattr(agent, "check", None):
+        check(env)
