@@ -1,0 +1,1 @@
+"""Rules, their scores and the one decision step. `HelpRule` is exported by `coordination`."""

@@ -1,0 +1,1 @@
+"""Wrappers for one env, vector envs and learned gates. `coordination` exports them."""

@@ -1,0 +1,171 @@
+"""`HelpRule`: when the novice asks."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+from coordination._checks import check_threshold, unknown_name
+from coordination._files import PathLike
+from coordination.rules._parts import CONDITION_SETTINGS, OPTION_SETTINGS, Condition, Options
+from coordination.rules._registry import make_scorer
+from coordination.rules._rule_file import read_rule, write_rule
+from coordination.rules._wording import describe
+
+
+class HelpRule:
+    """The novice asks when `score < threshold`. A rule is immutable and holds no policy.
+
+    Args:
+        score: A score's name, a function from a batch of logits to confidences, or what
+            `fit_score` returns.
+        threshold: -inf never asks and inf always asks.
+        temperature: Divides the logits before they are scored.
+        budget: The most expert steps in an episode. It overrides every other option.
+        hand_over_after: At this many sightings of one observation in an episode, the expert
+            finishes the episode.
+        min_expert_steps: The expert acts at least this long once asked; inf is to the end.
+        hand_back_threshold: Takes the threshold's place while the expert is acting.
+        tie_threshold: With `tie_share`: takes the threshold's place on that share of steps,
+            chosen at random. This splits a group of tied scores.
+        target_help_rate: Move the threshold online to hold this rate. An episode then depends
+            on those before it.
+        deterministic: Whether the novice acts greedily. By default, as its policy does.
+    """
+
+    def __init__(
+        self,
+        score: Any,
+        threshold: float | None = None,
+        *,
+        temperature: float = 1.0,
+        budget: int | None = None,
+        hand_over_after: int | None = None,
+        min_expert_steps: float = 1,
+        hand_back_threshold: float | None = None,
+        tie_threshold: float | None = None,
+        tie_share: float = 0.0,
+        target_help_rate: float | None = None,
+        deterministic: bool | None = None,
+    ) -> None:
+        scorer = make_scorer(score, temperature=temperature)
+        if temperature != 1.0 and getattr(scorer, "temperature", None) != temperature:
+            raise ValueError(f"The score {scorer.name!r} takes no temperature. Leave it out.")
+        threshold = check_threshold("The threshold", threshold)
+        self._conditions: tuple[Condition, ...] = (
+            Condition(
+                scorer, threshold, min_expert_steps, hand_back_threshold, tie_threshold, tie_share
+            ),
+        )
+        self._options = Options(budget, hand_over_after, target_help_rate, deterministic)
+
+    @classmethod
+    def _of(cls, conditions: tuple[Condition, ...], options: Options) -> Self:
+        if not conditions:
+            raise ValueError("A rule needs a condition. Give at least one rule.")
+        if options.target_help_rate is not None and len(conditions) > 1:
+            raise ValueError("target_help_rate moves one threshold. Use it on a single rule.")
+        rule = cls.__new__(cls)
+        rule._conditions, rule._options = conditions, options
+        return rule
+
+    @classmethod
+    def never(cls) -> Self:
+        """The novice alone."""
+        return cls("random", -math.inf)
+
+    @classmethod
+    def always(cls) -> Self:
+        """The expert alone."""
+        return cls("random", math.inf)
+
+    @classmethod
+    def any_of(
+        cls, *rules: "HelpRule", budget: int | None = None, hand_over_after: int | None = None
+    ) -> Self:
+        """Asks when any of `rules` asks. `score`, `threshold` and `confidence` are the first's."""
+        for rule in rules:
+            check_rule(rule)
+            if rule.budget is not None or rule._options.target_help_rate is not None:
+                raise ValueError(
+                    "A budget or a target help rate counts all requests, so a part of any_of() "
+                    "cannot have its own. Give the budget to any_of() itself."
+                )
+        limits = [
+            n for n in (hand_over_after, *(r.hand_over_after for r in rules)) if n is not None
+        ]
+        shared = {}
+        for name in ("deterministic", "action_space", "feature_size"):
+            values = {getattr(rule._options, name) for rule in rules} - {None}
+            if len(values) > 1:
+                raise ValueError(f"These rules differ in {name}. Calibrate them on one pool.")
+            shared[name] = next(iter(values), None)
+        conditions = tuple(condition for rule in rules for condition in rule._conditions)
+        return cls._of(conditions, Options(budget, min(limits, default=None), **shared))
+
+    @property
+    def score(self) -> str:
+        """The score's name."""
+        return self._conditions[0].scorer.name
+
+    @property
+    def threshold(self) -> float:
+        return self._conditions[0].threshold
+
+    @property
+    def budget(self) -> int | None:
+        return self._options.budget
+
+    @property
+    def hand_over_after(self) -> int | None:
+        return self._options.hand_over_after
+
+    @property
+    def deterministic(self) -> bool | None:
+        return self._options.deterministic
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with another threshold or other options."""
+        for name in changes.keys() - {*CONDITION_SETTINGS, *OPTION_SETTINGS}:
+            raise TypeError(unknown_name("rule option", name, CONDITION_SETTINGS + OPTION_SETTINGS))
+        first = {name: changes.pop(name) for name in CONDITION_SETTINGS if name in changes}
+        conditions = (replace(self._conditions[0], **first), *self._conditions[1:])
+        return self._of(conditions, replace(self._options, **changes))
+
+    def describe(self) -> str:
+        """The rule in words."""
+        return describe(self._conditions, self._options)
+
+    def save(self, path: PathLike) -> None:
+        """Write the rule atomically, without pickle."""
+        write_rule(path, self._conditions, self._options)
+
+    @classmethod
+    def load(
+        cls, path: PathLike, *, scores: Mapping[str, Callable[..., Any]] | None = None
+    ) -> Self:
+        """Read a saved rule. A file holds no code, so give your own `scores` again, by name."""
+        return cls._of(*read_rule(path, scores or {}))
+
+    def _identity(self) -> Hashable:
+        conditions = tuple(
+            (each.scorer._identity, *(getattr(each, name) for name in CONDITION_SETTINGS))
+            for each in self._conditions
+        )
+        return conditions, self._options
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, HelpRule) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        return f"<HelpRule: {self.describe()}>"
+
+
+def check_rule(rule: Any) -> HelpRule:
+    if not isinstance(rule, HelpRule):
+        hint = "its .rule" if hasattr(rule, "rule") else "HelpRule('margin', threshold=0.3)"
+        raise TypeError(f"The rule must be a HelpRule, not a {type(rule).__name__}. Pass {hint}.")
+    return rule

@@ -1,0 +1,127 @@
+"""`GateEnv`: asking for help as a task for reinforcement learning."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from coordination.policies._adapt import is_sb3
+from coordination.rules._gate_score import GATE_LAYERS, GateScorer, gate_inputs
+from coordination.rules._rule import HelpRule
+from coordination.rules._scorer import States, check_input
+from coordination.wrappers._desk import Desk, merged_info
+from coordination.wrappers._single import check_single_env
+
+
+class GateEnv(gym.Env):
+    """An env with two actions: `ACT` lets the novice act and `ASK` the expert.
+
+    Its reward and info are those of `HelpRequestWrapper`. It resets `env` once when it is made,
+    to learn the size of its observation.
+
+    Args:
+        observe: Any of "observation", "features" and "distribution", joined into one vector.
+        deterministic: Whether the novice acts greedily.
+    """
+
+    ACT = 0
+    ASK = 1
+
+    def __init__(
+        self,
+        env: gym.Env,
+        novice: Any,
+        expert: Any,
+        *,
+        observe: str | Sequence[str] = ("features", "distribution"),
+        cost: float = 0.0,
+        switch_cost: float = 0.0,
+        deterministic: bool | None = None,
+    ) -> None:
+        check_single_env(env)
+        names = [observe] if isinstance(observe, str) else observe
+        self._observe = [check_input(name) for name in names]
+        if not self._observe:
+            raise ValueError("The gate observes nothing. Give observe=('features',), for instance.")
+        self.env = env
+        self.render_mode, self.metadata = env.render_mode, env.metadata
+        rule = HelpRule.never().replace(deterministic=deterministic)
+        self._desk = Desk(env, 1, novice, expert, rule, cost, switch_cost)
+        self.action_space = gym.spaces.Discrete(2)
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, self.reset()[0].shape, np.float32)
+
+    def _view(self) -> np.ndarray:
+        moment = self._desk.moment()
+        assert moment.prediction is not None
+        states = States(lambda: moment.batch, moment.prediction, self._desk.team.actions)
+        return gate_inputs(states, self._observe)[0]
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._desk.begin(0, self.env, observation, seed)
+        self._last_view = self._view()
+        return self._last_view, info
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if action not in (self.ACT, self.ASK):
+            raise ValueError(f"The gate's action is {action!r}. Give 0 to act or 1 to ask.")
+        desk = self._desk
+        plan = desk.plan(desk.propose(), math.inf if action == self.ASK else -math.inf)
+        observation, reward, terminated, truncated, info = self.env.step(plan.actions[0])
+        charges, infos = desk.settle(plan, [observation], [reward], [terminated or truncated])
+        del infos[0]["confidence"]
+        if not (terminated or truncated):
+            self._last_view = self._view()
+        elif not terminated:
+            # A learner bootstraps from the last observation of a truncated episode.
+            desk.place(0, plan.moment.episodes[0])
+            self._last_view = self._view()
+            desk.place(0, None)
+        reward = float(reward) - charges[0]
+        return self._last_view.copy(), reward, terminated, truncated, merged_info(info, infos[0])
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+    def as_rule(self, gate: Any) -> HelpRule:
+        """A PPO, A2C or DQN that trained here, as a rule that asks when the gate prefers to."""
+        from torch import nn
+
+        policy = getattr(gate, "policy", gate)
+        if not is_sb3(policy) or policy.observation_space != self.observation_space:
+            raise ValueError(
+                "This is not an SB3 model of this GateEnv. Pass the one trained on it."
+            )
+        if hasattr(policy, "mlp_extractor"):
+            modules = [*policy.mlp_extractor.policy_net, policy.action_net]
+        else:
+            modules = [*getattr(getattr(policy, "q_net", None), "q_net", [None])]
+        layers = [type(module).__name__ for module in modules]
+        extractor = getattr(policy, "q_net", policy).features_extractor
+        flat = type(extractor).__name__ == "FlattenExtractor"
+        if not flat or hasattr(policy, "lstm_actor") or not set(layers) <= set(GATE_LAYERS):
+            raise ValueError(
+                "A gate is stored as plain arrays, which this network does not fit. Train PPO, "
+                "A2C or DQN with MlpPolicy and Tanh or ReLU."
+            )
+        if getattr(gate, "_vec_normalize_env", None) is not None:
+            raise ValueError("A gate reads its inputs as they are. Train it without VecNormalize.")
+        weights = {
+            f"{name}{index}": getattr(module, name).numpy(force=True).astype(np.float64)
+            for index, module in enumerate(modules)
+            if isinstance(module, nn.Linear)
+            for name in ("weight", "bias")
+        }
+        rule = HelpRule(GateScorer(self._observe, layers, **weights), 0.5)
+        team = self._desk.team
+        return rule.replace(
+            deterministic=team.novice.deterministic, action_space=team.actions.description
+        )

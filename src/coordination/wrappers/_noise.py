@@ -1,0 +1,55 @@
+"""Random action noise."""
+
+import secrets
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from coordination._checks import check_share
+from coordination._streams import Stream, derived_key, episode_key, step_key, uniforms
+from coordination.policies._actions import Choices, actions_of
+from coordination.policies._protocol import Prediction
+
+
+class RandomActionNoise(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Replaces the action, whoever chose it, by a uniform one with some probability.
+
+    The noise depends only on the episode's seed and the step number.
+    """
+
+    copy_safe = True
+
+    def __init__(self, env: gym.Env, probability: float) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, probability=probability)
+        gym.Wrapper.__init__(self, env)
+        self._probability = check_share("The action noise", probability)
+        space = env.action_space
+        if isinstance(space, gym.spaces.Box) and not space.is_bounded():
+            raise ValueError(f"{space} has no uniform action. Bound it, or leave the noise out.")
+        self._key = secrets.randbits(64)
+        self._step = 0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        next_key = derived_key(self._key, Stream.NEXT_EPISODE)
+        self._key, self._step = next_key if seed is None else episode_key(seed), 0
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Any:
+        key = [step_key(self._key, self._step)]
+        self._step += 1
+        if uniforms(key, Stream.ACTION_NOISE)[0, 0] < self._probability:
+            actions = actions_of(self.action_space)
+            luck, space = (
+                uniforms(key, Stream.ACTION_NOISE, 1 + actions.draws)[:, 1:],
+                actions.space,
+            )
+            if isinstance(actions, Choices):
+                flat = Prediction(logits=np.zeros((1, actions.width)))
+                action = actions.draw(actions.parameters(flat, 1.0, greedy=False), luck)[0]
+            else:
+                spread = luck.reshape(space.shape) * (space.high - space.low)
+                action = (space.low + spread).astype(space.dtype)
+        return self.env.step(action)
