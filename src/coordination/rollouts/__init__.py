@@ -1,0 +1,1 @@
+"""The runner, the pool, `explore` and `evaluate`. `coordination` exports the public names."""

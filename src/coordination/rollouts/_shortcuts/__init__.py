@@ -1,0 +1,1 @@
+"""Shortcuts that never change a result. `shortcuts=False` turns them all off."""

@@ -1,0 +1,63 @@
+"""Making the envs that the runner and the trainer own."""
+
+import importlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+
+from coordination._checks import nearest_name
+from coordination.rollouts._shortcuts.views import reuse_views
+
+EnvSource = str | Callable[[], gym.Env]
+
+
+def env_spec(env_id: str) -> gym.envs.registration.EnvSpec:
+    """The spec of an id, which unlike the id also works in a process that never registered it."""
+    module, _, name = env_id.rpartition(":")
+    if name not in gym.registry:
+        try:
+            importlib.import_module(module or "minigrid")
+        except ImportError as error:
+            raise ValueError(f"Cannot import the module of {env_id!r}: {error}.") from error
+    versions = [
+        spec for spec in gym.registry.values() if name in (spec.id, spec.id.rpartition("-v")[0])
+    ]
+    if not versions:
+        raise ValueError(
+            f"Unknown env {env_id!r}.{nearest_name(name, gym.registry)} "
+            "Write 'module:Id' for an env that a module registers."
+        )
+    return max(versions, key=lambda spec: (spec.id == name, spec.version or 0))
+
+
+def env_maker(make_env: EnvSource) -> Callable[[], gym.Env]:
+    if isinstance(make_env, str):
+        return partial(gym.make, env_spec(make_env), disable_env_checker=True)
+    if isinstance(make_env, gym.Env) or not callable(make_env):
+        raise TypeError(
+            f"make_env must be a Gymnasium id or a function without arguments, not {make_env!r}. "
+            "Episodes run side by side, so pass something like lambda: gym.make('CartPole-v1')."
+        )
+    return make_env
+
+
+def new_env(maker: Callable[[], Any], shortcuts: bool = True) -> gym.Env:
+    env = maker()
+    if not isinstance(env, gym.Env):
+        raise TypeError(
+            f"make_env returned a {type(env).__name__}. Return one Gymnasium env, not a vector env."
+        )
+    if shortcuts:
+        reuse_views(env)
+    return env
+
+
+def own_step_limit(env: gym.Env) -> int:
+    """The longest episode that the env says it allows, or 0."""
+    limits = [getattr(env.unwrapped, "max_steps", None)]
+    while isinstance(env, gym.Wrapper):
+        limits.append(vars(env).get("_max_episode_steps"))
+        env = env.env
+    return max((limit for limit in limits if isinstance(limit, int)), default=0)

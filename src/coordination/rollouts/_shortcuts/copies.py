@@ -1,0 +1,86 @@
+"""Copying an env in mid-episode, for the envs whose whole state is known to be copied.
+
+A copy of any other env may silently lose its state: EzPickle builds a fresh env, and a closure
+stays shared. No test of a few steps could rule that out, so they are replayed instead.
+"""
+
+import copy
+import functools
+import sys
+import types
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+_ENV_PACKAGES = ("gymnasium.envs.classic_control", "gymnasium.envs.toy_text", "minigrid.envs")
+# Each of these also starts afresh at a seeded reset, so a finished env can be used again.
+_WRAPPERS = {
+    "gymnasium.wrappers.common": ("OrderEnforcing", "PassiveEnvChecker", "TimeLimit"),
+    "minigrid.wrappers": (
+        *("FlatObsWrapper", "FullyObsWrapper", "ImgObsWrapper", "OneHotPartialObsWrapper"),
+        *("RGBImgObsWrapper", "RGBImgPartialObsWrapper", "ViewSizeWrapper"),
+    ),
+}
+_CODE = (types.FunctionType, types.MethodType, functools.partial)
+_IMMUTABLE = (
+    int,
+    float,
+    str,
+    type,
+    type(None),
+    np.generic,
+    gym.Space,
+    gym.envs.registration.EnvSpec,
+)
+_SCENERY = ("Wall", "Lava", "Goal", "Floor")
+
+
+def _layers(env: gym.Env) -> list[gym.Env]:
+    layers = [env]
+    while isinstance(layers[-1], gym.Wrapper):
+        layers.append(layers[-1].env)
+    return layers
+
+
+def _is_known(layer: gym.Env) -> bool:
+    kind = type(layer)
+    if any(isinstance(value, _CODE) for value in vars(layer).values()):
+        return False
+    if kind.__module__.startswith("coordination."):
+        return vars(kind).get("copy_safe", False)
+    if isinstance(layer, gym.Wrapper):
+        return kind.__name__ in _WRAPPERS.get(kind.__module__, ())
+    return kind.__module__.rpartition(".")[0] in _ENV_PACKAGES
+
+
+def can_copy(env: gym.Env) -> bool:
+    return env.render_mode is None and all(_is_known(layer) for layer in _layers(env))
+
+
+def copy_env(env: gym.Env) -> gym.Env:
+    """A deep copy that shares what never changes: spaces, specs and MiniGrid's scenery."""
+    layers = _layers(env)
+    twins = [object.__new__(type(layer)) for layer in layers]
+    memo: dict[int, Any] = {id(layer): twin for layer, twin in zip(layers, twins, strict=True)}
+    level: Any = layers[-1]
+    if type(level).__module__.startswith("minigrid."):
+        memo[id(level.grid)] = _copy_grid(level.grid, memo)
+    elif hasattr(level, "P"):
+        memo[id(level.P)] = level.P  # A toy-text env's large, fixed transition table.
+    for layer, twin in zip(layers, twins, strict=True):
+        vars(twin).update(
+            {
+                name: value if isinstance(value, _IMMUTABLE) else copy.deepcopy(value, memo)
+                for name, value in vars(layer).items()
+            }
+        )
+    return twins[0]
+
+
+def _copy_grid(grid: Any, memo: dict[int, Any]) -> Any:
+    objects = sys.modules["minigrid.core.world_object"]
+    shared = {type(None), *(getattr(objects, name) for name in _SCENERY)}
+    twin = copy.copy(grid)
+    twin.grid = [cell if type(cell) in shared else copy.deepcopy(cell, memo) for cell in grid.grid]
+    return twin
