@@ -1,0 +1,1 @@
+"""Candidates, validation and selection. `coordination` exports the public names."""

@@ -1,0 +1,65 @@
+"""The cheapest rule whose success rate is certified."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from coordination.calibration._candidates import Trial
+from coordination.calibration._result import best_index
+from coordination.rollouts._outcomes import Outcomes
+
+
+class NotCertifiedError(ValueError):
+    """No candidate's success rate could be certified."""
+
+
+def certified(successes: np.ndarray, episodes: int, least: float, confidence: float) -> np.ndarray:
+    """Which candidates have a success rate above `least`.
+
+    Exact binomial tests with Holm's correction, as in Learn then Test (Angelopoulos et al.,
+    2021): the chance that any candidate is wrongly certified is at most `1 - confidence`.
+    """
+    from scipy.stats import binom
+
+    p_values = binom.sf(successes - 1, episodes, least)
+    order = np.argsort(p_values, kind="stable")
+    levels = (1 - confidence) / np.arange(len(order), 0, -1)
+    passed = np.empty(len(order), dtype=bool)
+    passed[order] = np.logical_and.accumulate(p_values[order] <= levels)
+    return passed
+
+
+@dataclass(frozen=True)
+class CheapestCertified:
+    min_success: float
+    confidence: float
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not isinstance(value, float) or not 0 < value < 1:
+                raise ValueError(f"{name} must lie strictly between 0 and 1, not {value!r}.")
+
+    def __call__(
+        self, trials: Sequence[Trial], outcomes: Outcomes, returns: np.ndarray
+    ) -> tuple[int, str]:
+        episodes = returns.shape[1]
+        successes = outcomes.successes.sum(axis=1)
+        passed = certified(successes, episodes, self.min_success, self.confidence)
+        claim = (
+            f"a success rate of at least {self.min_success:g} with confidence {self.confidence:g}"
+        )
+        if not passed.any():
+            needed = math.log((1 - self.confidence) / len(trials)) / math.log(self.min_success)
+            raise NotCertifiedError(
+                f"No rule is certified to have {claim}: the best of {len(trials)} candidates "
+                f"succeeded on {successes.max()} of {episodes} levels. Use more seeds (a flawless "
+                f"rule needs {math.ceil(needed)}), a lower min_success or a better expert."
+            )
+        thrift = np.where(passed, -outcomes.requests.mean(axis=1), -np.inf)
+        index = best_index(thrift, trials, outcomes)
+        return index, (
+            f"It makes the fewest requests among the rules certified to have {claim} "
+            f"({successes[index]} of {episodes} levels succeeded; {len(trials)} candidates tested)."
+        )

@@ -1,0 +1,131 @@
+"""What calibration found, and the choice among its candidates."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from coordination._checks import check_non_negative, unknown_name
+from coordination.calibration._candidates import Trial, with_baselines
+from coordination.rollouts._outcomes import Outcomes
+from coordination.rules._rule import HelpRule
+
+#: From the candidates, their outcomes and their returns after cost: the winner, and why it won.
+Chooser = Callable[[Sequence[Trial], Outcomes, np.ndarray], tuple[int, str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """One rule and its results on the validation levels. `mean_return` is after help costs."""
+
+    rule: HelpRule
+    score: str
+    percentile: float | None
+    threshold: float
+    mean_return: float
+    mean_env_return: float
+    mean_requests: float
+    help_rate: float
+    success_rate: float
+
+
+def best_index(merit: np.ndarray, trials: Sequence[Trial], outcomes: Outcomes) -> int:
+    """The highest merit. Among equals the least help wins, and then never asking."""
+    tied = np.flatnonzero(np.isclose(merit, merit.max(), rtol=1e-12, atol=1e-12)).tolist()
+    rates = outcomes.help_rate()
+    return int(min(tied, key=lambda i: (rates[i], not math.isinf(trials[i].rule.threshold))))
+
+
+def best_return(
+    trials: Sequence[Trial], outcomes: Outcomes, returns: np.ndarray
+) -> tuple[int, str]:
+    reason = f"It has the best return after cost of {len(trials)} candidates."
+    return best_index(returns.mean(axis=1), trials, outcomes), reason
+
+
+class Calibration:
+    """The chosen `rule`, and every one of the `candidates`.
+
+    Episodes do not depend on the cost, so `at_cost` and `only` choose again without playing.
+    """
+
+    def __init__(
+        self,
+        trials: Sequence[Trial],
+        outcomes: Outcomes,
+        cost: float,
+        switch_cost: float,
+        chooser: Chooser = best_return,
+    ) -> None:
+        self.cost = check_non_negative("cost", cost)
+        self.switch_cost = check_non_negative("switch_cost", switch_cost)
+        self._trials, self._outcomes, self._chooser = trials, outcomes, chooser
+        self._returns = outcomes.returns(self.cost, self.switch_cost)
+        self._index, self._reason = chooser(trials, outcomes, self._returns)
+
+    @property
+    def rule(self) -> HelpRule:
+        return self._trials[self._index].rule
+
+    @property
+    def best(self) -> Candidate:
+        """The candidate whose rule was chosen."""
+        return self.candidates[self._index]
+
+    @property
+    def explanation(self) -> str:
+        """The chosen rule in words, and why it was chosen."""
+        return f"{self.rule.describe()} {self._reason}"
+
+    @cached_property
+    def candidates(self) -> list[Candidate]:
+        """The last two are never ask and always ask."""
+        outcomes, rates = self._outcomes, self._outcomes.help_rate()
+        return [
+            Candidate(
+                rule=rule,
+                score=rule.score,
+                percentile=percentile,
+                threshold=rule.threshold,
+                mean_return=float(self._returns[index].mean()),
+                mean_env_return=float(outcomes.env_returns[index].mean()),
+                mean_requests=float(outcomes.requests[index].mean()),
+                help_rate=float(rates[index]),
+                success_rate=float(outcomes.successes[index].mean()),
+            )
+            for index, (rule, percentile) in enumerate(self._trials)
+        ]
+
+    def at_cost(self, cost: float, switch_cost: float | None = None) -> "Calibration":
+        """The calibration for another cost."""
+        switch_cost = self.switch_cost if switch_cost is None else switch_cost
+        return Calibration(self._trials, self._outcomes, cost, switch_cost, self._chooser)
+
+    def only(self, score: str) -> "Calibration":
+        """The calibration that one score of a list would have had alone."""
+        names = [trial.rule.score for trial in self._trials[:-2]]
+        if score not in names:
+            raise ValueError(unknown_name("calibrated score", score, dict.fromkeys(names)))
+        rows = [index for index, name in enumerate(names) if name == score]
+        trials = with_baselines([[self._trials[row] for row in rows]])
+        outcomes = self._outcomes.select([*rows, -2, -1])
+        return Calibration(trials, outcomes, self.cost, self.switch_cost, self._chooser)
+
+    def _doubt(self) -> str | None:
+        """Why the chosen rule is not shown to beat both baselines, if it is not."""
+        means = self._returns.mean(axis=1)
+        baseline = -1 if means[-1] > means[-2] else -2
+        gains = self._returns[self._index] - self._returns[baseline]
+        error = gains.std() / math.sqrt(max(len(gains) - 1, 1))
+        if gains.mean() > error + 1e-12:
+            return None
+        return (
+            f"The chosen rule is no better than the baseline of {('never', 'always')[baseline]} "
+            f"asking: it gains {gains.mean():.3g} ± {error:.2g} (standard error) on "
+            f"{len(gains)} validation levels. Try more seeds, other scores or score='auto'."
+        )
+
+    def __repr__(self) -> str:
+        return f"<Calibration: {self.explanation}>"

@@ -1,0 +1,71 @@
+"""Playing candidates on validation levels."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from coordination.calibration._candidates import Trial
+from coordination.policies._actions import actions_of
+from coordination.rollouts._batches import RunOptions, play_rules
+from coordination.rollouts._envs import EnvSource, env_maker, new_env
+from coordination.rollouts._explore import explore
+from coordination.rollouts._outcomes import Outcomes
+from coordination.rollouts._pool import Pool
+from coordination.rules._rule import HelpRule
+
+_MOST_EXPLORED_STATES = 50_000
+
+
+class Validation:
+    """A novice, an expert and some levels. No rule is played twice."""
+
+    def __init__(
+        self, make_env: EnvSource, novice: Any, expert: Any, seeds: list[int], options: RunOptions
+    ) -> None:
+        self.make_env, self.novice, self.expert = env_maker(make_env), novice, expert
+        self.seeds, self.options = seeds, options
+        self._played: dict[HelpRule, Outcomes] = {}
+
+    def on(self, seeds: list[int]) -> "Validation":
+        return Validation(self.make_env, self.novice, self.expert, seeds, self.options)
+
+    def example_env(self, pool: Pool) -> Any:
+        """A closed env, for its spaces. Refuses a pool from another action space."""
+        with closing(new_env(self.make_env)) as env:
+            ours, theirs = actions_of(pool.action_space), actions_of(env.action_space)
+            if ours.description != theirs.description:
+                raise ValueError(
+                    f"The pool was explored in the action space {ours.space}, but the validation "
+                    f"env has {theirs.space}. Use envs with the same actions."
+                )
+            return env
+
+    def play(self, trials: Sequence[Trial]) -> Outcomes:
+        rules = [trial.rule for trial in trials]
+        if new := [rule for rule in dict.fromkeys(rules) if rule not in self._played]:
+            outcomes = play_rules(
+                self.make_env,
+                self.novice,
+                self.expert,
+                new,
+                self.seeds,
+                "Validating",
+                **self.options,
+            )
+            self._played |= {rule: outcomes.select(row) for row, rule in enumerate(new)}
+        rows = [self._played[rule] for rule in rules]
+        return Outcomes(*(np.stack(arrays) for arrays in zip(*rows, strict=True)))
+
+    def explore(self, like: Pool) -> Pool:
+        """The states that the novice visits alone on these levels."""
+        return explore(
+            self.make_env,
+            self.novice,
+            seeds=self.seeds,
+            deterministic=like.deterministic,
+            max_states=_MOST_EXPLORED_STATES,
+            keep_observations=like.observations is not None,
+            **self.options,
+        )

@@ -1,0 +1,1 @@
+"""Judging confidence scores, and figures. `coordination` exports `diagnose`."""

@@ -1,0 +1,79 @@
+"""Figures, drawn without pyplot so that no global state changes."""
+
+import io
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+from coordination import metrics
+from coordination._files import PathLike, atomic_write
+
+_HISTOGRAMS_A_ROW = 4
+
+
+def plain(text: str) -> str:
+    """Keeps matplotlib from reading a user's name as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def colour(index: int) -> Any:
+    """Twenty colours, the ten strong ones first."""
+    return colormaps["tab20"]((2 * index + index // 10) % 20)
+
+
+def save_figure(figure: Figure, path: PathLike) -> None:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=Path(path).suffix[1:] or "png", dpi=110)
+    with atomic_write(path) as file:
+        file.write(buffer.getvalue())
+
+
+def _reliability(axes: Any, probs: np.ndarray | None, labels: np.ndarray | None) -> None:
+    if probs is None or labels is None:
+        axes.text(0.5, 0.5, "A reliability diagram needs Discrete actions.", ha="center")
+        axes.set_axis_off()
+        return
+    confidence, accuracy, _ = metrics.reliability_curve(probs, labels)
+    axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
+    axes.plot(confidence, accuracy, marker="o")
+    axes.set(
+        title=f"Reliability on the test env (ECE {metrics.ece(probs, labels):.3f})",
+        xlabel="probability of the likeliest action",
+        ylabel="agreement with the expert",
+    )
+
+
+def diagnosis_figure(
+    train_scores: Mapping[str, np.ndarray],
+    test_scores: Mapping[str, np.ndarray],
+    disagrees: np.ndarray,
+    probs: np.ndarray | None,
+    labels: np.ndarray | None,
+) -> Figure:
+    rows = math.ceil(len(test_scores) / _HISTOGRAMS_A_ROW)
+    figure = Figure(figsize=(11, 4 + 1.8 * rows), layout="constrained")
+    top, bottom = np.ravel(figure.subfigures(2, 1, height_ratios=[4, 1.8 * rows]))
+    left, right = top.subplots(1, 2)
+    _reliability(left, probs, labels)
+    grid = bottom.add_gridspec(rows, _HISTOGRAMS_A_ROW)
+    for index, (name, values) in enumerate(test_scores.items()):
+        coverage, risk, _ = metrics.risk_coverage_curve(values, disagrees)
+        right.plot(coverage, risk, label=plain(name), color=colour(index))
+        axes = bottom.add_subplot(grid[index])
+        both = np.concatenate([train_scores[name], values])
+        margin = 0.5 if np.ptp(both) < 1e-9 else 0.0
+        edges = np.linspace(both.min() - margin, both.max() + margin, 31)
+        for label, sample in (("train", train_scores[name]), ("test", values)):
+            shares = np.full(len(sample), 1 / len(sample))
+            axes.hist(sample, edges, weights=shares, alpha=0.6, label=label)
+        axes.set_title(plain(name), fontsize=10)
+        if index == 0:
+            axes.legend(fontsize=8)
+    right.set(title="Risk and coverage", xlabel="share of test states kept", ylabel="disagreement")
+    right.legend(fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5))
+    return figure

@@ -1,0 +1,159 @@
+"""Training novices with SB3."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from coordination import minigrid
+from coordination._checks import check_count, unknown_name
+from coordination._progress import progress_bar
+from coordination.policies._dropout import with_dropout
+from coordination.policies._loading import global_generators_kept
+from coordination.policies._posteriors import Ensemble
+from coordination.rollouts._envs import EnvSource, env_maker, new_env
+
+ALGORITHMS = {
+    **dict.fromkeys(("PPO", "A2C", "DQN", "SAC", "TD3"), "stable_baselines3"),
+    **dict.fromkeys(("RecurrentPPO", "MaskablePPO", "QRDQN"), "sb3_contrib"),
+}
+_ON_POLICY_ENVS = 8
+# SB3 gives env i the seed `seed + i`, so novices 0 and 1 would otherwise share most of their envs.
+# It also keeps training away from the small seeds that validation and test use.
+_FIRST_ENV_SEED = 10**9
+
+
+def algorithm_class(name: str) -> Any:
+    by_lower_case = {each.lower(): each for each in ALGORITHMS}
+    if name.lower() not in by_lower_case:
+        raise ValueError(unknown_name("algorithm", name, ALGORITHMS))
+    name = by_lower_case[name.lower()]
+    try:
+        return getattr(importlib.import_module(ALGORITHMS[name]), name)
+    except ImportError as error:
+        raise ValueError(f"{name} needs sb3-contrib. Install it with pip.") from error
+
+
+@contextmanager
+def _one_torch_thread() -> Iterator[None]:
+    """A seed then gives the same weights whatever the number of cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+class _Advance(BaseCallback):
+    def __init__(self, advance: Any) -> None:
+        super().__init__()
+        self._advance = advance
+
+    def _on_step(self) -> bool:
+        self._advance(self.training_env.num_envs)
+        return True
+
+
+def _training_env(maker: Any) -> gym.Env:
+    env = new_env(maker)
+    space = env.observation_space
+    raw = (
+        isinstance(space, gym.spaces.Dict)
+        and "mission" in space.spaces
+        and minigrid.is_minigrid(env)
+    )
+    return Monitor(minigrid.sb3_observations(env) if raw else env)
+
+
+def _shows_minigrid_categories(env: gym.Env) -> bool:
+    if not minigrid.is_minigrid(env):
+        return False
+    space, size = env.observation_space, env.get_wrapper_attr("agent_view_size")
+    image = space.get("image", space) if isinstance(space, gym.spaces.Dict) else space
+    return is_image_space(image) and image.shape == (size, size, 3)
+
+
+def _defaults(algorithm: str, env: gym.Env) -> tuple[dict[str, Any], int]:
+    """The algorithm's keyword arguments, and the number of envs."""
+    space = env.observation_space
+    kind = "MultiInput" if isinstance(space, gym.spaces.Dict) else "Mlp"
+    if is_image_space(space) and min(sorted(space.shape or ())[1:]) >= 36:
+        kind = "Cnn"
+    defaults: dict[str, Any] = {"policy": kind + "Lstm" * (algorithm == "RecurrentPPO") + "Policy"}
+    if _shows_minigrid_categories(env):
+        recipe = minigrid.ppo_recipe(space)
+        if algorithm == "PPO":
+            return recipe, minigrid.RECIPE_ENVS
+        defaults["policy_kwargs"] = {"features_extractor_class": minigrid.OneHotGrid}
+    if algorithm.endswith("PPO"):
+        defaults["n_steps"] = 2048 // _ON_POLICY_ENVS
+    return defaults, _ON_POLICY_ENVS if algorithm.endswith(("PPO", "A2C")) else 1
+
+
+def train_novice(
+    make_env: EnvSource,
+    *,
+    steps: int,
+    seed: int = 0,
+    algorithm: str = "PPO",
+    envs: int | None = None,
+    dropout: float = 0.0,
+    callback: BaseCallback | None = None,
+    progress: bool = False,
+    **hyperparameters: Any,
+) -> Any:
+    """An SB3 model trained for at least `steps`, on one thread.
+
+    MiniGrid levels get `coordination.minigrid`'s observations and, with PPO, its recipe. Other
+    envs get SB3's defaults. Global random generators are left alone.
+
+    Args:
+        envs: Envs that run side by side (32 for the recipe, else 8 on-policy and 1 off-policy).
+        dropout: Add dropout with this probability to the hidden layers, for `MCDropout`.
+        hyperparameters: Passed to the algorithm, in place of the defaults.
+    """
+    check_count("steps", steps)
+    check_count("seed", seed, least=0)
+    model_class = algorithm_class(algorithm)
+    make = partial(_training_env, env_maker(make_env))
+    first = make()
+    settings, default_envs = _defaults(model_class.__name__, first)
+    network = settings.get("policy_kwargs", {}) | hyperparameters.pop("policy_kwargs", {})
+    if dropout:
+        network["activation_fn"] = with_dropout(
+            dropout, network.get("activation_fn", torch.nn.Tanh)
+        )
+    settings = {"device": "cpu", **settings, **hyperparameters, "policy_kwargs": network}
+    count = default_envs if envs is None else check_count("envs", envs)
+    venv = DummyVecEnv([lambda: first, *[make] * (count - 1)])
+    with (
+        global_generators_kept(),
+        _one_torch_thread(),
+        progress_bar("Training", steps, progress) as advance,
+    ):
+        try:
+            model = model_class(env=venv, seed=seed, **settings)
+        except (AssertionError, NotImplementedError, TypeError) as error:
+            raise ValueError(
+                f"{model_class.__name__} cannot be set up for this env: {error}. "
+                "Choose another algorithm or other hyperparameters, or wrap the env."
+            ) from error
+        venv.seed(_FIRST_ENV_SEED + seed * count)
+        return model.learn(steps, callback=[_Advance(advance), *([callback] if callback else [])])
+
+
+def train_ensemble(
+    make_env: EnvSource, *, members: int = 5, seed: int = 0, **training: Any
+) -> Ensemble:
+    """An `Ensemble` of novices from `train_novice`, with the seeds `seed`, `seed + 1`, ..."""
+    seeds = range(seed, seed + check_count("members", members, least=2))
+    return Ensemble([train_novice(make_env, seed=each, **training) for each in seeds])
