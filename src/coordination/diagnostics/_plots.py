@@ -57,7 +57,7 @@ def diagnosis_figure(
 ) -> Figure:
     rows = math.ceil(len(test_scores) / _HISTOGRAMS_A_ROW)
     figure = Figure(figsize=(11, 4 + 1.8 * rows), layout="constrained")
-    top, bottom = np.ravel(figure.subfigures(2, 1, height_ratios=[4, 1.8 * rows]))
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=[4, 1.8 * rows])[:, 0]
     left, right = top.subplots(1, 2)
     _reliability(left, probs, labels)
     grid = bottom.add_gridspec(rows, _HISTOGRAMS_A_ROW)

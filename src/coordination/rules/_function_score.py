@@ -8,13 +8,17 @@ import numpy as np
 from coordination.rules._scorer import Scorer, States, check_input
 
 
+def function_name(function: Any) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
 class FunctionScorer(Scorer):
     """The function maps a batch of the input `on` to one confidence a row."""
 
     _kind = "function"
 
     def __init__(self, function: Callable[[Any], Any], on: str, name: str | None = None) -> None:
-        self.name = name or getattr(function, "__name__", type(function).__name__)
+        self.name = name or function_name(function)
         self.on = check_input(on)
         self._function = function
 

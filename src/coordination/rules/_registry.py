@@ -37,6 +37,11 @@ _PLAIN: dict[str, Any] = {
 SCORE_NAMES = (*LOGIT_SCORES, *_DISTANCES, "unseen", *BAYESIAN_SCORES, *_PLAIN)
 
 
+def is_score_name(text: str) -> bool:
+    """Tells "knn:observation" from an import path."""
+    return text.partition(":")[0] in SCORE_NAMES
+
+
 def check_score_name(name: str, also: tuple[str, ...] = ()) -> str:
     canonical = name.removesuffix(":features") if name.startswith(_DISTANCES) else name
     if canonical not in SCORE_NAMES + also:

@@ -1,0 +1,48 @@
+"""The `coordination` command."""
+
+import os
+import sys
+import warnings
+from typing import Any
+
+import gymnasium as gym
+import typer
+
+from coordination.cli import _benchmark, _calibrate, _demo, _judge, _prepare
+
+_app = typer.Typer(
+    help="Let a novice policy ask an expert for help. Try `coordination demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for _command in (
+    _demo.demo,
+    _prepare.train,
+    _prepare.explore,
+    _calibrate.calibrate,
+    _judge.evaluate,
+    _judge.diagnose,
+    _benchmark.benchmark,
+    _benchmark.report,
+):
+    _app.command()(_command)
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+def main() -> None:
+    """Errors are one line. Set COORDINATION_TRACEBACK=1 to see where they came from."""
+    # pygame greets on standard output, which would spoil --json.
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _app(prog_name="coordination")
+    except (ValueError, TypeError, OSError, RuntimeError, gym.error.Error) as error:
+        if os.environ.get("COORDINATION_TRACEBACK"):
+            raise
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)

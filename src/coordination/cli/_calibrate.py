@@ -1,0 +1,133 @@
+"""The command `calibrate`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import coordination
+from coordination import Pool
+from coordination.calibration._candidates import PERCENTILES
+from coordination.cli import _options as o
+from coordination.cli._output import print_json, print_table
+from coordination.rules._novelty_scores import is_detector
+
+_MOST_ROWS_SHOWN = 15
+
+
+def _parse_percentiles(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise ValueError(f"Cannot read the percentiles {text!r}. Write 0,25,50,100.") from None
+
+
+def _show_calibration(tuned: coordination.Calibration, out: Path, as_json: bool) -> None:
+    def facts(candidate: coordination.Candidate) -> dict[str, Any]:
+        return vars(candidate) | {"rule": candidate.rule.describe()}
+
+    if as_json:
+        candidates = [facts(each) for each in tuned.candidates]
+        chosen = {"best": facts(tuned.best), "explanation": tuned.explanation, "file": out}
+        print_json(chosen | {"candidates": candidates})
+        return
+    shown, title = tuned.candidates, "Candidates on the validation levels"
+    if len(shown) > _MOST_ROWS_SHOWN:
+        others = [each for each in shown[:-2] if each is not tuned.best]
+        ranked = sorted(others, key=lambda each: -each.mean_return)[: _MOST_ROWS_SHOWN // 2]
+        shown = list(dict.fromkeys([tuned.best, *ranked, *shown[-2:]]))
+        title = f"The best of {len(tuned.candidates)} candidates, and the baselines"
+    rows = [
+        (
+            "*" * (each is tuned.best),
+            each.rule.describe(),
+            None if each.percentile is None else f"{each.percentile:g}",
+            *(each.mean_env_return, each.help_rate, each.mean_return),
+        )
+        for each in shown
+    ]
+    print_table(title, ("", "rule", "percentile", "return", "help rate", "after cost"), rows)
+    print(f"{tuned.explanation}\nSaved to {out}.")
+
+
+def calibrate(
+    env: o.Env,
+    pool: Annotated[Path, Option(help="The file that `explore` saved.")],
+    novice: o.Novice,
+    expert: o.Expert = "planner",
+    out: Annotated[Path, Option(help="Where the rule goes.")] = Path("help.rule"),
+    score: Annotated[
+        list[str] | None,
+        Option(
+            help="A score's name or module:name. Repeat it to try several.", show_default="auto"
+        ),
+    ] = None,
+    cost: o.Cost = 0.0,
+    switch_cost: o.SwitchCost = 0.0,
+    seeds: o.Seeds = "1000:1256",
+    percentiles: Annotated[str, Option(help="Of the pool's scores.")] = ",".join(
+        map(str, PERCENTILES)
+    ),
+    score_temperature: Annotated[float, Option(help="Divides the logits that are scored.")] = 1.0,
+    budget: Annotated[int | None, Option(help="The most expert steps in an episode.")] = None,
+    hand_over_after: Annotated[
+        int | None, Option(help="Sightings of one observation before the expert finishes.")
+    ] = None,
+    min_expert_steps: Annotated[int, Option(help="Expert steps for each request.")] = 1,
+    help_rate: Annotated[float | None, Option(help="Meet this rate instead of a cost.")] = None,
+    min_success: Annotated[float | None, Option(help="Certify this success rate.")] = None,
+    confidence: Annotated[float, Option(help="Of the certificate.")] = 0.95,
+    success_return: o.SuccessReturn = None,
+    weaker: Annotated[
+        list[str] | None,
+        Option(help="Earlier checkpoints: validate in simulation on the training ENV, no expert."),
+    ] = None,
+    novice_normalize: o.Normalize = None,
+    novice_frame_stack: o.FrameStack = None,
+    expert_normalize: o.Normalize = None,
+    expert_frame_stack: o.FrameStack = None,
+    posterior: o.Posterior = None,
+    workers: o.Workers = 1,
+    max_steps: o.MaxSteps = None,
+    shortcuts: o.Shortcuts = True,
+    as_json: o.Json = False,
+) -> None:
+    """Play candidate rules on validation levels, and save the best."""
+    o.check_writable(out)
+    states, make_env = Pool.load(pool), o.resolve_env(env)
+    agent = o.resolve_novice(novice, novice_normalize, novice_frame_stack, posterior, states)
+    scores = [o.resolve_score(each) for each in score or ["auto"]]
+    for detector in filter(is_detector, scores):
+        raise ValueError(
+            f"A rule that uses the detector {type(detector).__name__} cannot be saved without "
+            "pickle. Use it from Python or in `coordination diagnose`, or use knn or mahalanobis."
+        )
+    settings: dict[str, Any] = {
+        "seeds": o.parse_seeds(seeds),
+        "score": scores,
+        "cost": cost,
+        "switch_cost": switch_cost,
+        "percentiles": _parse_percentiles(percentiles),
+        "score_temperature": score_temperature,
+        "budget": budget,
+        "hand_over_after": hand_over_after,
+        "min_expert_steps": min_expert_steps,
+        **o.run_options(workers, max_steps, shortcuts),
+    }
+    if weaker:
+        if help_rate is not None or min_success is not None or posterior:
+            raise ValueError("--weaker takes no --help-rate, --min-success or --posterior.")
+        earlier = [o.resolve_novice([one], novice_normalize, novice_frame_stack) for one in weaker]
+        tuned = coordination.calibrate_simulated(states, make_env, agent, earlier, **settings)
+    else:
+        tuned = coordination.calibrate(
+            *(states, make_env, agent),
+            o.resolve_expert(expert, expert_normalize, expert_frame_stack),
+            help_rate=help_rate,
+            min_success=min_success,
+            confidence=confidence,
+            success_return=success_return,
+            **settings,
+        )
+    tuned.rule.save(out)
+    _show_calibration(tuned, out, as_json)

@@ -1,0 +1,92 @@
+"""The command `demo`: the main job from start to end."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from coordination import (
+    CalibrationWarning,
+    Evaluation,
+    HelpRule,
+    RunawayWarning,
+    calibrate,
+    evaluate,
+    explore,
+)
+from coordination.cli import _options as o
+from coordination.cli._output import print_json, print_table
+from coordination.scores._logit import LOGIT_SCORES
+
+_TRAIN_ENV, _TEST_ENV = "MiniGrid-DoorKey-5x5-v0", "MiniGrid-DoorKey-8x8-v0"
+_ALPHA = 0.4
+
+
+def _plot(tuned: Any, results: dict[str, Evaluation], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from coordination.diagnostics._plots import colour, save_figure
+
+    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    for index, (name, result) in enumerate(results.items()):
+        if name in (*LOGIT_SCORES, "random"):
+            points = sorted((c.help_rate, c.mean_env_return) for c in tuned.only(name).candidates)
+            left.plot(*zip(*points, strict=True), marker=".", color=colour(index))
+        marker = "*" if name == "auto" else "o"
+        right.plot(
+            result.help_rate, result.mean_return, marker, color=colour(index), label=name, ms=11
+        )
+    left.set(title="Candidates on the validation levels", xlabel="help rate", ylabel="return")
+    right.set(
+        title="Chosen rules on the test levels", xlabel="help rate", ylabel="return after cost"
+    )
+    right.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    save_figure(figure, path)
+
+
+def demo(
+    out: Annotated[Path, Option(help="The folder for the plot and the rule.")] = Path("runs/demo"),
+    steps: Annotated[int, Option(help="Env steps to train for.")] = 60_000,
+    episodes: Annotated[
+        int, Option(min=1, max=1000, help="Each for the pool, validation and test.")
+    ] = 128,
+    as_json: o.Json = False,
+) -> None:
+    """Train a novice on DoorKey-5x5, and let it ask a planner for help on DoorKey-8x8."""
+    from coordination.minigrid import PlannerExpert
+    from coordination.training import train_novice
+
+    plot = o.check_writable(out / "return-vs-help-rate.png")
+    novice, expert = train_novice(_TRAIN_ENV, steps=steps, progress=True), PlannerExpert()
+    team = _TEST_ENV, novice, expert
+    validation, test = range(1000, 1000 + episodes), range(2000, 2000 + episodes)
+    pool = explore(_TRAIN_ENV, novice, seeds=range(episodes), progress=True)
+    alone = evaluate(*team, HelpRule.always(), seeds=validation)
+    cost = _ALPHA * alone.mean_return / float(alone.lengths.mean())
+    with warnings.catch_warnings():
+        # The table shows what these would say.
+        warnings.simplefilter("ignore", CalibrationWarning)
+        warnings.simplefilter("ignore", RunawayWarning)
+        names = ["random", *LOGIT_SCORES]
+        tuned = calibrate(pool, *team, score=names, cost=cost, seeds=validation, progress=True)
+        auto = calibrate(pool, *team, score="auto", cost=cost, seeds=validation, progress=True)
+        rules = {"novice alone": HelpRule.never(), "expert alone": HelpRule.always()}
+        rules |= {name: tuned.only(name).rule for name in names} | {"auto": auto.rule}
+        results = {
+            name: evaluate(*team, rule, cost=cost, seeds=test) for name, rule in rules.items()
+        }
+    auto.rule.save(out / "auto.rule")
+    _plot(tuned, results, plot)
+    figures = ("mean_env_return", "help_rate", "mean_return")
+    rows = {name: {f: getattr(result, f) for f in figures} for name, result in results.items()}
+    if as_json:
+        print_json({"cost": cost, "methods": rows, "auto": auto.explanation, "plot": plot})
+        return
+    print_table(
+        f"{episodes} test levels of DoorKey-8x8; a request costs {cost:.4f}",
+        ("method", "return", "help rate", "return after cost"),
+        [(name, *row.values()) for name, row in rows.items()],
+    )
+    print(f"auto chose: {auto.explanation}\nThe plot is {plot}.")

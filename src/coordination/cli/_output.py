@@ -1,0 +1,46 @@
+"""Tables for people and JSON for programs, both on standard output."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+
+def _cell(value: Any) -> Text:
+    if value is None:
+        return Text("-", justify="right")
+    if isinstance(value, float):
+        small = 0 < abs(value) < 1e-3
+        return Text(f"{value:.2e}" if small else f"{value:.3f}", justify="right")
+    return Text(str(value), justify="right" if isinstance(value, int) else "left")
+
+
+def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Cells are text, never markup."""
+    table = Table(*(Column(Text(header), overflow="fold") for header in headers), title=Text(title))
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    console = Console()
+    # A pipe has no width to respect.
+    (console if console.is_terminal else Console(width=160)).print(table)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {name: _plain(part) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(part) for part in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
+def print_json(value: Any) -> None:
+    """Strict JSON: infinities become the strings "inf" and "-inf", and NaN becomes null."""
+    print(json.dumps(_plain(value), indent=2, default=str))

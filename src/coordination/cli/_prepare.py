@@ -1,0 +1,97 @@
+"""The commands `train` and `explore`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import coordination
+from coordination._files import atomic_write
+from coordination.cli import _options as o
+from coordination.cli._output import print_json, print_table
+
+
+def _report(title: str, facts: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(facts)
+    else:
+        rows = [(name.replace("_", " "), value) for name, value in facts.items()]
+        print_table(title, ("figure", "value"), rows)
+
+
+def train(
+    env: o.Env,
+    out: Annotated[Path, Option(help="Where the SB3 zip goes.")] = Path("novice.zip"),
+    steps: Annotated[int, Option(help="Env steps to train for.")] = 100_000,
+    seed: Annotated[int, Option(help="Seeds the weights and the envs.")] = 0,
+    algorithm: Annotated[
+        str, Option(help="PPO, A2C, DQN, SAC, TD3, RecurrentPPO, MaskablePPO or QRDQN.")
+    ] = "PPO",
+    dropout: Annotated[float, Option(help="Dropout probability, for MC dropout.")] = 0.0,
+    weaker_out: Annotated[
+        Path | None, Option(help="Also save a half-trained checkpoint, for calibrate --weaker.")
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Train a novice with Stable-Baselines3. MiniGrid levels get a tuned PPO recipe."""
+    from coordination.training import WeakerCheckpoints, train_novice
+    from coordination.training._checkpoints import model_bytes
+
+    for path in filter(None, (out, weaker_out)):
+        o.check_writable(path)
+    checkpoints = WeakerCheckpoints() if weaker_out else None
+    model = train_novice(
+        o.resolve_env(env),
+        steps=steps,
+        seed=seed,
+        algorithm=algorithm,
+        dropout=dropout,
+        callback=checkpoints,
+        progress=True,
+    )
+    with atomic_write(out) as file:
+        file.write(model_bytes(model))
+    if checkpoints and weaker_out:
+        with atomic_write(weaker_out) as file:
+            file.write(model_bytes(checkpoints.models()[0]))
+    returns = [float(episode["r"]) for episode in model.ep_info_buffer]
+    recent = sum(returns) / len(returns) if returns else None
+    _report(
+        "Training", {"steps": model.num_timesteps, "recent_return": recent, "file": out}, as_json
+    )
+
+
+def explore(
+    env: o.Env,
+    novice: o.Novice,
+    out: Annotated[Path, Option(help="Where the pool goes.")] = Path("novice.pool"),
+    seeds: o.Seeds = "0:256",
+    temperature: Annotated[float, Option(help="Divides the logits that are sampled.")] = 1.0,
+    deterministic: o.Deterministic = None,
+    max_states: Annotated[int | None, Option(help="Keep a uniform sample this large.")] = None,
+    keep_observations: Annotated[bool, Option(help="Some scores need them.")] = True,
+    novice_normalize: o.Normalize = None,
+    novice_frame_stack: o.FrameStack = None,
+    posterior: o.Posterior = None,
+    workers: o.Workers = 1,
+    max_steps: o.MaxSteps = None,
+    shortcuts: o.Shortcuts = True,
+    as_json: o.Json = False,
+) -> None:
+    """Let the novice play its training env alone, and save the pool of states it visits."""
+    if posterior == "laplace":
+        raise ValueError("Laplace is fitted on the pool. Give --posterior laplace to calibrate.")
+    o.check_writable(out)
+    pool = coordination.explore(
+        o.resolve_env(env),
+        o.resolve_novice(novice, novice_normalize, novice_frame_stack, posterior),
+        seeds=o.parse_seeds(seeds),
+        temperature=temperature,
+        deterministic=deterministic,
+        max_states=max_states,
+        keep_observations=keep_observations,
+        **o.run_options(workers, max_steps, shortcuts),
+    )
+    pool.save(out)
+    facts = {"episodes": len(pool.seeds), "states": len(pool), "mean_return": pool.returns.mean()}
+    _report("Pool", facts | {"file": out}, as_json)
