@@ -1,6 +1,18 @@
 """Training with SB3: novices, ensembles, gates, and learning from help. This loads torch."""
 
 from coordination.training._checkpoints import WeakerCheckpoints
+from coordination.training._gates import train_gate
+from coordination.training._imitation import LearnFromHelp
+from coordination.training._logging import LogHelp
 from coordination.training._novices import train_ensemble, train_novice
+from coordination.training._refit import RefitThreshold
 
-__all__ = ["WeakerCheckpoints", "train_ensemble", "train_novice"]
+__all__ = [
+    "LearnFromHelp",
+    "LogHelp",
+    "RefitThreshold",
+    "WeakerCheckpoints",
+    "train_ensemble",
+    "train_gate",
+    "train_novice",
+]

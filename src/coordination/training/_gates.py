@@ -1,0 +1,66 @@
+"""Training a gate."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from coordination.rollouts._envs import EnvSource, env_maker, new_env
+from coordination.rules._rule import HelpRule
+from coordination.training._novices import train_novice
+from coordination.wrappers._gate import GateEnv
+
+
+def train_gate(
+    make_env: EnvSource,
+    novice: Any,
+    expert: Any,
+    *,
+    cost: float,
+    switch_cost: float = 0.0,
+    steps: int,
+    observe: str | Sequence[str] = ("features", "distribution"),
+    seed: int = 0,
+    deterministic: bool | None = None,
+    **training: Any,
+) -> HelpRule:
+    """A rule learned by reinforcement on `GateEnv`, to maximise the return after help costs.
+
+    Args:
+        observe: Any of "observation", "features" and "distribution".
+        deterministic: Whether the novice acts greedily. The rule records it.
+        training: Passed to `train_novice`. The algorithm may be PPO (the default), A2C or DQN.
+    """
+    algorithm = training.get("algorithm", "PPO")
+    if algorithm.upper() not in ("PPO", "A2C", "DQN") or training.get("dropout"):
+        raise ValueError(
+            "A gate is stored as plain arrays, which this network does not fit. "
+            "Train PPO, A2C or DQN, without dropout."
+        )
+    maker = env_maker(make_env)
+    is_stateful = hasattr(expert, "act") and (
+        hasattr(expert, "reset") or hasattr(expert, "observe")
+    )
+    side_by_side = training.get("envs") != 1
+    gate_envs: list[GateEnv] = []
+
+    def make_gate_env() -> GateEnv:
+        own_expert = copy.deepcopy(expert) if is_stateful and side_by_side else expert
+        gate_envs.append(
+            GateEnv(
+                new_env(maker),
+                novice,
+                own_expert,
+                observe=observe,
+                cost=cost,
+                switch_cost=switch_cost,
+                deterministic=deterministic,
+            )
+        )
+        return gate_envs[-1]
+
+    try:
+        gate = train_novice(make_gate_env, steps=steps, seed=seed, **training)
+        return gate_envs[0].as_rule(gate)
+    finally:
+        for env in gate_envs:
+            env.close()

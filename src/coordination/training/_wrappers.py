@@ -1,0 +1,44 @@
+"""Finding the help wrappers under a model's training env."""
+
+from typing import Any
+
+import gymnasium as gym
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_wrapper
+
+from coordination.wrappers._sb3_vec import VecHelpRequestWrapper
+from coordination.wrappers._single import HelpRequestWrapper
+
+_MEND = "VecHelpRequestWrapper(venv, None, expert, rule), then set its novice to the model"
+
+
+def help_wrappers(venv: VecEnv, callback: object) -> list[Any]:
+    """The one VecHelpRequestWrapper, or each env's HelpRequestWrapper."""
+    if (wrapper := unwrap_vec_wrapper(venv, VecHelpRequestWrapper)) is not None:
+        return [wrapper]
+    if not all(venv.env_is_wrapped(HelpRequestWrapper)):
+        raise ValueError(
+            f"{type(callback).__name__} needs a help wrapper on every training env. Train on "
+            f"a HelpRequestWrapper or on {_MEND}."
+        )
+    envs = getattr(venv.unwrapped, "envs", None)
+    if envs is None:
+        raise ValueError(
+            "A HelpRequestWrapper in a worker process holds a copy of the novice, whose weights "
+            f"go stale as the model learns. Leave the workers' envs bare and use {_MEND}."
+        )
+    wrappers = [_single_wrapper(env) for env in envs]
+    teams = [each._desk.team for each in wrappers]
+    stateful = [id(team.expert) for team in teams if team.expert_is_stateful]
+    if len(set(stateful)) < len(stateful):
+        raise ValueError(
+            "Several HelpRequestWrappers share one stateful expert, which would mix up their "
+            f"episodes. Make one expert for each env, or use {_MEND}."
+        )
+    return wrappers
+
+
+def _single_wrapper(env: gym.Env) -> HelpRequestWrapper:
+    while not isinstance(env, HelpRequestWrapper):
+        assert isinstance(env, gym.Wrapper)
+        env = env.env
+    return env
