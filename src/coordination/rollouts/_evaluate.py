@@ -103,5 +103,5 @@ def evaluate(
     returns = outcomes.returns(cost, switch_cost)
     _warn_of_runaways(outcomes, returns)
     facts = outcomes._asdict()
-    del facts["terminated"]
+    del facts["terminated"], facts["last_rewards"]
     return Evaluation(seeds=seeds, returns=returns, **facts)

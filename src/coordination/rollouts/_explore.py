@@ -121,6 +121,7 @@ def explore_with_advice(
         lengths=outcomes.lengths,
         terminated=outcomes.terminated,
         successes=outcomes.successes,
+        last_rewards=outcomes.last_rewards,
         temperature=temperature,
     ), advice
 

@@ -16,10 +16,11 @@ class Outcomes(NamedTuple):
     terminated: np.ndarray
     #: The last step's `info["is_success"]`, or else whether the env's return is positive.
     successes: np.ndarray
+    last_rewards: np.ndarray
 
     @classmethod
     def blank(cls, rules: int, episodes: int) -> Self:
-        dtypes = (np.float64, np.int64, np.int64, np.int64, bool, bool)
+        dtypes = (np.float64, np.int64, np.int64, np.int64, bool, bool, np.float64)
         return cls(*(np.zeros((rules, episodes), dtype) for dtype in dtypes))
 
     @classmethod

@@ -27,7 +27,7 @@ class Pool:
             gives none.
         actions: What the novice did.
         episodes: Each row's index into `seeds`. `steps` counts from 0 within the episode.
-        returns, lengths, terminated, successes: One entry a seed.
+        returns, lengths, terminated, successes, last_rewards: One entry a seed.
         deterministic, temperature: How the novice chose its actions.
     """
 
@@ -46,6 +46,7 @@ class Pool:
     lengths: np.ndarray
     terminated: np.ndarray
     successes: np.ndarray
+    last_rewards: np.ndarray
     action_space: gym.Space
     deterministic: bool
     temperature: float

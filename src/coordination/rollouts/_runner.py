@@ -121,7 +121,8 @@ class Runner:
                 done = ~live
                 at = rule[done], level[done]
                 facts = np.array([endings[index] for index in row[done].tolist()]).T
-                outcomes.env_returns[at], outcomes.terminated[at], outcomes.successes[at] = facts
+                outcomes.env_returns[at], outcomes.last_rewards[at] = facts[:2]
+                outcomes.terminated[at], outcomes.successes[at] = facts[2:]
                 outcomes.requests[at] = lanes.requests[done]
                 outcomes.switches[at] = lanes.switches[done]
                 outcomes.lengths[at] = step
@@ -180,8 +181,8 @@ class Runner:
 
     def _step(
         self, branches: list[Branch], actions: list[Any]
-    ) -> dict[int, tuple[float, bool, bool]]:
-        """The return, termination and success of each branch that this step ends."""
+    ) -> dict[int, tuple[float, float, bool, bool]]:
+        """The return, last reward, termination and success of each branch that this step ends."""
         endings = {}
         replays = self._shares and not self._supply.copies and len(self.team.table.rules) > 1
         for index, (branch, action) in enumerate(zip(branches, actions, strict=True)):
@@ -197,7 +198,7 @@ class Runner:
                         f"The env gave a return of {branch.env_return}. Mend its reward."
                     )
                 success = bool(info.get("is_success", branch.env_return > 0))
-                endings[index] = branch.env_return, terminated, success
+                endings[index] = branch.env_return, float(reward), terminated, success
         return endings
 
 

@@ -9,6 +9,7 @@ from coordination._files import PathLike, read_archive, reporting_damage, write_
 from coordination.rules._episode_scores import RandomScorer, RepeatsScorer, StallScorer
 from coordination.rules._function_score import FunctionScorer
 from coordination.rules._gate_score import GateScorer
+from coordination.rules._hazard_score import HazardScorer
 from coordination.rules._novelty_scores import KnnScorer, MahalanobisScorer, UnseenScorer
 from coordination.rules._parts import CONDITION_SETTINGS, Condition, Options
 from coordination.rules._prediction_scores import BayesianScorer, LogitScorer, ValueScorer
@@ -17,7 +18,7 @@ from coordination.rules._scorer import Scorer
 VERSION = 1
 _SCORERS: tuple[type[Scorer], ...] = (
     *(LogitScorer, BayesianScorer, ValueScorer, RandomScorer, RepeatsScorer, StallScorer),
-    *(KnnScorer, MahalanobisScorer, UnseenScorer, GateScorer, FunctionScorer),
+    *(KnnScorer, MahalanobisScorer, UnseenScorer, GateScorer, HazardScorer, FunctionScorer),
 )
 
 
