@@ -23,6 +23,7 @@ from coordination.calibration._certificate import CheapestCertified
 from coordination.calibration._rate import TOLERANCE, NearestRate, refine
 from coordination.calibration._result import Calibration, Chooser, best_return
 from coordination.calibration._validation import Validation
+from coordination.policies._adapt import as_policy
 from coordination.rollouts._batches import RunOptions
 from coordination.rollouts._envs import EnvSource
 from coordination.rollouts._explore import explore
@@ -176,7 +177,10 @@ def calibrate_simulated(
         raise ValueError("The list of weaker checkpoints is empty. Give at least one.")
     scores, guards = listed_scores(score), _guards(budget, hand_over_after, min_expert_steps)
     seeds = check_seeds(seeds)
-    stages = [Validation(make_env, each, novice, seeds, options) for each in checkpoints]
+    own = Validation(make_env, novice, None, seeds, options)
+    # As an expert, a plain function would be expected to return actions, not logits.
+    stand_in = as_policy(novice, own.example_env(pool))
+    stages = [Validation(make_env, each, stand_in, seeds, options) for each in checkpoints]
     if scores == ["auto"]:
         trials, outcomes, chooser = _auto.search_simulated(pool, stages, guards)
         return Calibration(trials, outcomes, cost, switch_cost, chooser)
@@ -193,9 +197,9 @@ def calibrate_simulated(
     )
     settings = scores, score_temperature, check_percentiles(percentiles), guards
     played = _ladders(weak_pool, stages[0], *settings)
-    carried = _ladders(pool, Validation(make_env, novice, novice, seeds, options), *settings)
-    pairs = [(weak, own) for weak, own in zip(played, carried, strict=True) if weak and own]
+    carried = _ladders(pool, own, *settings)
+    pairs = [pair for pair in zip(played, carried, strict=True) if all(pair)]
     if not pairs:
         raise ValueError("Each score is constant over one of the two pools. Use another score.")
     outcomes = stages[0].play(with_baselines([weak for weak, _ in pairs]))
-    return Calibration(with_baselines([own for _, own in pairs]), outcomes, cost, switch_cost)
+    return Calibration(with_baselines([strong for _, strong in pairs]), outcomes, cost, switch_cost)

@@ -129,8 +129,8 @@ def diagnose(
     """Judge scores on the states that the novice visits alone, with the expert looking on.
 
     Args:
-        seeds: The first half fits the scores on the training env. The second half gives the
-            training states to compare with. All are played on the test env.
+        seeds: The first half fits the scores on the training env. The second half is
+            played on both envs, and judged.
         scores: By default, every score of single states that this novice has.
         success_return: As in `calibrate`.
     """
@@ -139,13 +139,14 @@ def diagnose(
         raise ValueError("diagnose() fits on one half of the seeds. Give two or more.")
     if expert is None:
         raise TypeError("The expert is None. Give an SB3 model, a function or an expert object.")
+    fitted_on, judged = seeds[: len(seeds) // 2], seeds[len(seeds) // 2 :]
     fit, train = (
         explore(make_train_env, novice, seeds=half, deterministic=deterministic, **options)
-        for half in (seeds[: len(seeds) // 2], seeds[len(seeds) // 2 :])
+        for half in (fitted_on, judged)
     )
     scorers = _fitted(scores, fit)
     test, advice = explore_with_advice(
-        make_test_env, novice, expert, seeds, options, deterministic=deterministic
+        make_test_env, novice, expert, judged, options, deterministic=deterministic
     )
     assert advice is not None
     disagrees = _disagreement(test, advice)

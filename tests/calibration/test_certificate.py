@@ -1,0 +1,77 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from scipy import stats
+from toys import go_right
+
+from coordination import CalibrationWarning, NotCertifiedError, calibrate, explore
+from coordination.calibration._certificate import certified
+
+
+class Exam(gym.Env):
+    """One question of uniform difficulty. The novice fails it, and the expert passes."""
+
+    observation_space = gym.spaces.Box(0, 1, (1,), np.float64)
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.random(1), {}
+
+    def step(self, action):
+        return np.zeros(1), float(action), True, False, {}
+
+
+def student(observation):
+    """A rule with threshold t on `max_logit` therefore succeeds with probability t."""
+    return [observation[0], -np.inf]
+
+
+@pytest.fixture(scope="module")
+def pool():
+    return explore(Exam, student, seeds=range(10**6, 10**6 + 500))
+
+
+def test_the_certificate_fails_no_more_often_than_it_says(pool):
+    options = {"score": "max_logit", "percentiles": np.linspace(55, 100, 16)}
+    certain, naive = [], []
+    for trial in range(150):
+        seeds = range(60 * trial, 60 * (trial + 1))
+        tuned = calibrate(
+            pool, Exam, student, go_right, min_success=0.7, confidence=0.8, seeds=seeds, **options
+        )
+        certain.append(tuned.rule.threshold)
+        naive.append(min(c.threshold for c in tuned.candidates if c.success_rate >= 0.7))
+    assert np.mean(np.array(certain) < 0.7) <= 0.2 < np.mean(np.array(naive) < 0.7)
+    assert np.median(certain) < 0.92
+
+
+def test_it_holds_for_many_independent_candidates_on_the_boundary():
+    rng = np.random.default_rng(0)
+    wrong = [certified(rng.binomial(256, 0.9, 100), 256, 0.9, 0.95).any() for _ in range(2000)]
+    assert 0 < np.mean(wrong) <= 0.05
+
+
+def test_one_candidate_is_the_exact_binomial_test():
+    for successes in range(85, 101):
+        p_value = stats.binomtest(successes, 100, 0.9, alternative="greater").pvalue
+        assert certified(np.array([successes]), 100, 0.9, 0.95)[0] == (p_value <= 0.05)
+
+
+def test_too_few_levels_certify_nothing(pool):
+    with pytest.raises(NotCertifiedError, match=r"20 of 20 levels.*needs 53"):
+        calibrate(
+            pool, Exam, student, go_right, score="max_logit", min_success=0.9, seeds=range(20)
+        )
+
+
+def test_success_can_be_a_return(pool):
+    def paid():
+        return gym.wrappers.TransformReward(Exam(), lambda reward: reward + 1)
+
+    options = {"score": "max_logit", "min_success": 0.5, "seeds": range(100)}
+    with pytest.warns(CalibrationWarning, match="success_return"):
+        assert calibrate(pool, paid, student, go_right, **options).best.help_rate == 0
+    assert (
+        calibrate(pool, paid, student, go_right, success_return=2, **options).best.help_rate > 0.5
+    )
