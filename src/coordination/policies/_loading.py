@@ -17,7 +17,6 @@ from coordination._files import PathLike, reporting_damage
 
 # Saved settings that tell the algorithms apart, even under a custom policy class. First match wins.
 _ALGORITHMS = (
-    ("sb3_contrib", "RecurrentPPO", "_last_lstm_states"),
     ("sb3_contrib", "QRDQN", "n_quantiles"),
     ("stable_baselines3", "DQN", "exploration_fraction"),
     ("stable_baselines3", "SAC", "target_entropy"),
@@ -25,6 +24,8 @@ _ALGORITHMS = (
     ("stable_baselines3", "PPO", "clip_range"),
     ("stable_baselines3", "A2C", "vf_coef"),
 )
+# Settings of TQC and TRPO, which would otherwise pass for SAC and A2C.
+_RELATIVES = ("top_quantiles_to_drop_per_net", "cg_damping")
 
 
 @contextmanager
@@ -61,7 +62,15 @@ def load_model(source: PathLike | bytes, *, device: str = "cpu") -> Any:
             if damaged := archive.testzip():
                 raise ValueError(f"{damaged} fails its checksum")
             saved = json.loads(archive.read("data"))
-        package, algorithm = _algorithm(saved)
+            # RecurrentPPO saves PPO's settings, so only the names of its weights tell.
+            has_lstm = b"lstm_actor." in archive.read("policy.pth")
+        found = _algorithm(saved, has_lstm)
+    if found is None:
+        raise ValueError(
+            f"{name} holds none of PPO, A2C, DQN, SAC, TD3, RecurrentPPO, MaskablePPO and QRDQN. "
+            "Load it with its own class."
+        )
+    package, algorithm = found
     try:
         model_class = getattr(importlib.import_module(package), algorithm)
     except ImportError as error:
@@ -70,13 +79,18 @@ def load_model(source: PathLike | bytes, *, device: str = "cpu") -> Any:
         return model_class.load(io.BytesIO(content), device=device)
 
 
-def _algorithm(saved: dict[str, Any]) -> tuple[str, str]:
+def _algorithm(saved: dict[str, Any], has_lstm: bool) -> tuple[str, str] | None:
     origin = json.dumps(
         [saved["policy_class"].get("__module__"), saved.get("rollout_buffer_class")]
     )
+    is_crossq = "target_entropy" in saved and "policy_delay" in saved
+    if is_crossq or any(setting in saved for setting in _RELATIVES):
+        return None
+    if has_lstm:
+        return "sb3_contrib", "RecurrentPPO"
     if "maskable" in origin:
         return "sb3_contrib", "MaskablePPO"
     for package, algorithm, setting in _ALGORITHMS:
         if setting in saved:
             return package, algorithm
-    raise ValueError("its algorithm is not one of those supported")
+    return None

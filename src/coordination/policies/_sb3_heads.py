@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.policies import ContinuousCritic
 from stable_baselines3.common.preprocessing import preprocess_obs
 
 from coordination.policies._inference import to_numpy
@@ -134,7 +135,8 @@ def head_of(policy: Any) -> Head:
         return _actor_critic
     if acts_on_q_values(policy):
         return _q_values
-    if hasattr(getattr(policy, "actor", None), "mu") and hasattr(policy, "critic"):
+    critic = getattr(policy, "critic", None)
+    if hasattr(getattr(policy, "actor", None), "mu") and isinstance(critic, ContinuousCritic):
         return _squashed_actor
     raise ValueError(
         f"{type(policy).__name__} is not a policy of PPO, A2C, DQN, SAC, TD3, RecurrentPPO, "
