@@ -10,6 +10,7 @@ import gymnasium as gym
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv
 
@@ -129,9 +130,8 @@ def train_novice(
     settings, default_envs = _defaults(model_class.__name__, first)
     network = settings.get("policy_kwargs", {}) | hyperparameters.pop("policy_kwargs", {})
     if dropout:
-        network["activation_fn"] = with_dropout(
-            dropout, network.get("activation_fn", torch.nn.Tanh)
-        )
+        usual = torch.nn.Tanh if issubclass(model_class, OnPolicyAlgorithm) else torch.nn.ReLU
+        network["activation_fn"] = with_dropout(dropout, network.get("activation_fn", usual))
     settings = {"device": "cpu", **settings, **hyperparameters, "policy_kwargs": network}
     count = default_envs if envs is None else check_count("envs", envs)
     venv = DummyVecEnv([lambda: first, *[make] * (count - 1)])

@@ -47,6 +47,8 @@ class VecHelpRequestWrapper(HelpAttributes, VecEnvWrapper):
         )
 
     def _without_second_normalizing(self, agent: Any) -> Any:
+        if hasattr(agent, "_with_members"):
+            return agent._with_members(self._without_second_normalizing)
         if is_sb3(agent) and unwrap_vec_normalize(self.venv) is not None:
             return SB3Policy(agent, normalize=False)
         return agent
