@@ -1,0 +1,39 @@
+"""The confidence diagnostics of one novice, small enough to keep."""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from coordination.benchmark._shipping import Parcel
+from coordination.benchmark._store import Unit
+from coordination.benchmark._tasks import Task
+from coordination.diagnostics._diagnose import diagnose
+
+_MOST_LEVELS = 64
+_MOST_DRAWN_STATES = 2000
+
+
+def _thinned(values: np.ndarray) -> np.ndarray:
+    """Arrays of one length keep the same rows."""
+    return values[np.random.default_rng(0).permutation(len(values))[:_MOST_DRAWN_STATES]]
+
+
+def diagnose_novice(task: Task, novice: Parcel) -> Unit:
+    seeds = task.levels["validation"][:_MOST_LEVELS]
+    try:
+        found = diagnose(
+            *(task.train_env.open(), task.test_env.open(), novice.open(), task.expert.open()),
+            seeds=seeds,
+            success_return=task.config.success_return,
+        )
+    except ValueError as error:  # The methods' results stand without the diagnostics.
+        return Unit({"skipped": str(error)}, {})
+    arrays = {
+        "train_scores": np.stack(list(found.train_scores.values()), axis=1),
+        "test_scores": np.stack(list(found.test_scores.values()), axis=1),
+        "disagrees": found.disagrees,
+        "probs": found.probs,
+        "labels": found.labels,
+    }
+    facts = {"rows": [asdict(row) for row in found.rows], "levels": len(seeds)}
+    return Unit(facts, {name: _thinned(a) for name, a in arrays.items() if a is not None})

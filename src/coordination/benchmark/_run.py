@@ -1,0 +1,70 @@
+"""`run_benchmark`."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from coordination._checks import check_count
+from coordination._files import PathLike
+from coordination._progress import progress_bar
+from coordination.benchmark._config import read_config
+from coordination.benchmark._jobs import Failure, Job, JobQueue
+from coordination.benchmark._plan import Plan
+from coordination.benchmark._report import BenchmarkResult, write_outputs
+from coordination.benchmark._store import RunFolder, package_versions
+from coordination.benchmark._tasks import resolve_tasks
+
+
+def run_benchmark(
+    config_path: PathLike,
+    out: PathLike,
+    *,
+    workers: int = 1,
+    scheduler: str | None = None,
+    progress: bool = False,
+) -> BenchmarkResult:
+    """Do whatever the folder `out` still lacks for this config, then write its tables and report.
+
+    A bad config or a busy folder raises before any training. A task that fails does not raise:
+    the others go on, and the result's `failures` names it.
+
+    Args:
+        workers: Processes on this machine.
+        scheduler: The address of a Dask scheduler, whose workers do the work instead.
+        progress: Show a progress bar, and failures as they happen, on standard error.
+    """
+    if check_count("workers", workers) > 1 and scheduler is not None:
+        raise ValueError("A scheduler brings its own workers. Give workers or scheduler, not both.")
+    config = read_config(Path(config_path))
+    tasks = resolve_tasks(config, Path(config_path))
+    folder, versions = RunFolder(out), package_versions()
+    with folder.locked():
+        plans = [Plan(config, task, folder, versions) for task in tasks]
+        manifest: dict[str, Any] = {
+            "config": config.model_dump(mode="json"),
+            "packages": versions,
+            "units": [plan.index for plan in plans],
+            "failures": {},
+        }
+        folder.begin(manifest)
+        jobs, log = [job for plan in plans for job in plan.jobs], []
+        with progress_bar("Benchmark", len(jobs), progress and bool(jobs)) as advance:
+
+            def ended(job: Job, failure: Failure | None) -> None:
+                advance(1)
+                if failure is None:
+                    return
+                message = f"{job.label}: {failure.message}"
+                log.append(f"{job.task}, {message}\n{failure.details}\n")
+                folder.write("errors.log", "".join(log).encode(errors="replace"))
+                if job.task not in manifest["failures"]:
+                    manifest["failures"][job.task] = message
+                    folder.write_manifest(manifest)
+                    if progress:
+                        print(f"The task {job.task!r} failed in {message}", file=sys.stderr)
+
+            queue = JobQueue(jobs, ended)
+            queue.run(workers, scheduler)
+        reused = sum(plan.reused for plan in plans)
+        return replace(write_outputs(folder), units_made=queue.units_made, units_reused=reused)

@@ -1,0 +1,132 @@
+"""A YAML file as people save it, read within limits and without guessing types."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+MOST_BYTES = 100_000
+MOST_DEPTH = 20
+MOST_VALUES = 20_000
+
+_WIDE_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_INVISIBLE = str.maketrans({"\ufeff": None, "\u200b": None, "\x1a": None, "\xa0": " "})
+_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_NULLS = ("", "~", "null")
+_DIGITS = r"\d+(?:_\d+)*"
+_NUMBER = re.compile(rf"[-+]?(?:{_DIGITS}\.?\d*|\.\d+)(?:e[-+]?\d{{1,3}})?", re.ASCII)
+_PLAIN_TAGS = {"str", "int", "float", "bool", "null", "timestamp", "value", "merge", "seq", "map"}
+_TOO_DEEP = f"It is nested more than {MOST_DEPTH} levels deep. Flatten it."
+
+
+class Unquoted(str):
+    """A scalar whose type is left to its key: `no` and `007` are good names for a task."""
+
+
+def is_null(value: Any) -> bool:
+    return value is None or (isinstance(value, Unquoted) and value.lower() in _NULLS)
+
+
+def number_in(text: str) -> int | float | None:
+    """Unlike YAML 1.1, this reads `1e5` as a number and `010` as ten."""
+    text = text.strip().lower()
+    if len(text) > 100 or not _NUMBER.fullmatch(text):
+        return None
+    if text.lstrip("+-").replace("_", "").isdigit():
+        return int(text)
+    number = float(text)
+    return int(number) if "e" in text and number.is_integer() else number
+
+
+def typed(value: Any) -> Any:
+    """Free-form data, with each unquoted scalar as the number, truth value or null it spells."""
+    if isinstance(value, dict):
+        return {str(key): typed(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [typed(each) for each in value]
+    if not isinstance(value, Unquoted):
+        return value
+    if is_null(value):
+        return None
+    number = number_in(value)
+    return _WORDS.get(value.lower(), str(value)) if number is None else number
+
+
+def _decoded(content: bytes) -> str:
+    for mark, encoding in _WIDE_MARKS.items():
+        if content.startswith(mark):
+            return content.decode(encoding)
+    try:
+        return content.decode("utf-8")
+    except UnicodeDecodeError:
+        return content.decode("cp1252")
+
+
+def _check_depth(text: str) -> None:
+    """The composer recurses, so depth is checked on the flat stream of events first."""
+    depth = 0
+    for event in yaml.parse(text, yaml.SafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MOST_DEPTH:
+            raise ValueError(_TOO_DEEP)
+
+
+def _data(node: yaml.Node, depth: int, allowance: Iterator[int]) -> Any:
+    if depth > MOST_DEPTH:
+        raise ValueError(_TOO_DEEP)
+    if next(allowance, None) is None:
+        raise ValueError(f"It has more than {MOST_VALUES:,} values, counting aliases. Split it.")
+    if node.tag.removeprefix("tag:yaml.org,2002:") not in _PLAIN_TAGS:
+        line = node.start_mark.line + 1
+        raise ValueError(f"Line {line} has the tag {node.tag!r}. Write a plain value, or quote it.")
+    if isinstance(node, yaml.ScalarNode):
+        return node.value if node.style else Unquoted(node.value)
+    if isinstance(node, yaml.SequenceNode):
+        return [_data(each, depth + 1, allowance) for each in node.value]
+    own: dict[str, Any] = {}
+    for key, value in node.value:
+        line = key.start_mark.line + 1
+        if not isinstance(key, yaml.ScalarNode):
+            raise ValueError(f"The key on line {line} is not a word. Write 'key: value'.")
+        if key.value in own:
+            raise ValueError(f"The key {key.value!r} is repeated on line {line}. Keep one.")
+        own[key.value] = _data(value, depth + 1, allowance)
+    merged = own.pop("<<", [])
+    for base in merged if isinstance(merged, list) else [merged]:
+        if not isinstance(base, dict):
+            raise ValueError("'<<' merges keys and values. Give it the alias of a mapping.")
+        own = base | own
+    return own
+
+
+def read_yaml(path: Path) -> Any:
+    """Dicts, lists and strings. Each error is a ValueError that leaves the file unnamed."""
+    with path.open("rb") as file:
+        content = file.read(MOST_BYTES + 1)
+    if len(content) > MOST_BYTES:
+        raise ValueError(f"It is larger than the limit of {MOST_BYTES:,} bytes. Split it.")
+    try:
+        text = _decoded(content).translate(_INVISIBLE)
+        text = re.sub(r"[ \t]+(?=[\r\n]|\Z)|(?<=:)\t", " ", text) if "\t" in text else text
+        _check_depth(text)
+        documents = [each for each in yaml.compose_all(text, yaml.SafeLoader) if each.value]
+    except (UnicodeError, yaml.reader.ReaderError) as error:
+        raise ValueError("It is not text in a known encoding. Save it as UTF-8.") from error
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ValueError(
+            f"Line {line} is not valid YAML: {error.problem}. Indent with spaces, not tabs, and "
+            "put text that has special characters in single quotes."
+        ) from error
+    if len(documents) != 1:
+        raise ValueError(f"It holds {len(documents)} YAML documents. Write one, with 'tasks:'.")
+    return _data(documents[0], 0, iter(range(MOST_VALUES)))
