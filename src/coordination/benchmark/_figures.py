@@ -59,7 +59,8 @@ def curves_figure(results: Results, task: TaskResults) -> Figure:
     validations = results.config["validation"]
     height = max(3.6 * len(validations), 0.23 * len(task.config["methods"]))
     figure = Figure(figsize=(11, height), layout="constrained")
-    panels, lines = figure.subplots(len(validations), 2, squeeze=False), {}
+    panels = figure.subplots(len(validations), 2, squeeze=False, gridspec_kw={"hspace": 0.08})
+    lines = {}
     for (left, right), validation in zip(panels, validations, strict=True):
         alone: list[float] = []
         for method, played in task.listed(validation).items():

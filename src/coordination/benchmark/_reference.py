@@ -43,10 +43,11 @@ def _levels(env: gym.Env, seeds: range) -> list[Hashable]:
 
 
 def _random_return(env: gym.Env, seeds: range) -> float:
+    # With a level's own seed, the actions would repeat the draws that made the level.
+    env.action_space.seed(seeds.stop)
     total = 0.0
     for seed in seeds:
         env.reset(seed=seed)
-        env.action_space.seed(seed)
         for _ in range(DEFAULT_STEP_LIMIT):
             _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
             total += float(reward)

@@ -1,0 +1,139 @@
+import codecs
+import re
+from pathlib import Path
+
+import pytest
+
+from coordination.benchmark import run_benchmark
+from coordination.benchmark._config import Config, TaskConfig, read_config
+from coordination.benchmark._tasks import resolve_tasks
+
+ROOT = Path(__file__).parents[2]
+CLEAN = """\
+seeds: [0, 1]
+episodes: 16
+methods: [novice, max_prob, auto]
+validation: ["true", simulated]
+tasks:
+  - name: clé
+    train_env: MiniGrid-DoorKey-5x5-v0
+    test_env: MiniGrid-DoorKey-8x8-v0
+    train_steps: 100000
+    hyperparameters: {learning_rate: 0.0003}
+"""
+
+
+def read(folder, content):
+    path = folder / "my config.yaml"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_config(path)
+
+
+SAVED = {
+    "bom": codecs.BOM_UTF8 + CLEAN.encode(),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "decomposed accent": CLEAN.replace("é", "e\u0301"),
+    "no-break spaces": CLEAN.replace("  ", "\xa0\xa0"),
+    "trailing tabs": CLEAN.replace("\n", "\t\n"),
+    "exponents": CLEAN.replace("100000", "1e5").replace("0.0003", "3e-4"),
+    "underscores": CLEAN.replace("100000", "100_000"),
+    "quoted number": CLEAN.replace("100000", "'100000'"),
+    "leading zero": CLEAN.replace("16", "016"),
+    "unquoted true": CLEAN.replace('"true"', "True"),
+    "letter case": CLEAN.replace("max_prob", "Max-Prob").replace("episodes", "EPISODES"),
+    "empty key": CLEAN + "alphas:\n",
+    "merge": CLEAN.replace("train_steps: 100000", "<<: {train_steps: 1e5, name: other}"),
+    "document markers": f"---\n{CLEAN}---\n",
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_config_as_people_save_it_reads_like_a_clean_one(tmp_path, form):
+    clean = read(tmp_path, CLEAN)
+    assert (clean.tasks[0].name, clean.tasks[0].train_steps) == ("clé", 100_000)
+    assert read(tmp_path, SAVED[form]).model_dump() == clean.model_dump()
+
+
+@pytest.mark.parametrize("name", ["007", "no", "1e5", "null", "2024-01-01", "1.10"])
+def test_a_task_name_stays_text(tmp_path, name):
+    assert read(tmp_path, CLEAN.replace("clé", name)).tasks[0].name == name
+
+
+def test_a_task_inherits_only_what_it_leaves_out(tmp_path):
+    task = read(tmp_path, "train_steps: 5\naction_noise: 0.1\n" + CLEAN).tasks[0]
+    assert (task.train_steps, task.action_noise) == (100_000, 0.1)
+
+
+def test_env_ids_in_another_letter_case_are_the_same_env(tmp_path):
+    path = tmp_path / "config.yaml"
+    (clean,) = resolve_tasks(read(tmp_path, CLEAN), path)
+    (lower,) = resolve_tasks(read(tmp_path, CLEAN.lower()), path)
+    assert lower.train_env.digest == clean.train_env.digest != clean.test_env.digest
+
+
+BOMB = "a0: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
+    f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 8)}]\n" for n in range(1, 12)
+)
+REFUSED = [
+    (CLEAN.replace("episodes", "epsiodes"), "Unknown key 'epsiodes'. Did you mean 'episodes'?"),
+    (CLEAN.replace("train_steps", "trainstep"), "Did you mean 'train_steps'?"),
+    (CLEAN + "episodes: 8\n", "'episodes' is repeated on line 11"),
+    (CLEAN + "Episodes: 8\n", "'episodes' is repeated as 'Episodes'"),
+    (CLEAN.replace("max_prob", "margn"), "Unknown method 'margn'. Did you mean 'margin'?"),
+    (CLEAN.replace("max_prob", "knn:observaton"), "Did you mean 'knn:observation'?"),
+    (CLEAN.replace("max_prob", "mutual_information"), "'laplace:mutual_information'"),
+    (CLEAN.replace("max_prob", "AUTO"), "'auto' is listed twice"),
+    (CLEAN.replace("max_prob", "dropout"), "Add 'dropout: 0.1'"),
+    (CLEAN.replace("max_prob", "nowhere:score"), "Cannot import 'nowhere'"),
+    (CLEAN.replace("simulated", "simualted"), "Did you mean 'simulated'?"),
+    (CLEAN.replace("DoorKey-8x8", "DorKey-8x8"), "Did you mean 'MiniGrid-DoorKey-8x8-v0'?"),
+    (CLEAN.replace("learning_rate", "lerning_rate"), "Did you mean 'learning_rate'?"),
+    (CLEAN + "    expert: planer\n", "Did you mean 'planner'?"),
+    (CLEAN + "    algorithm: PP0\n", "Did you mean 'PPO'?"),
+    (CLEAN + "    novice: mine.zip\n", "simulated validation needs 'weaker'"),
+    (CLEAN + "    costs: [0, 1]\n", "2 costs for 6 alphas"),
+    (CLEAN + "first_seeds: {test: 10015}\n", "validation seeds, 10000 to 10015, overlap the test"),
+    (CLEAN + "alphas: [1, 0]\n", "rising order"),
+    (CLEAN + CLEAN.partition("tasks:\n")[2], "Two tasks are named 'clé'"),
+    (CLEAN.replace("100000", "100,000"), "'100,000' is not a number"),
+    (CLEAN.replace("16", "true"), "In episodes: 'true' is not a number"),
+    (CLEAN.replace("16", "1.5"), "In episodes"),
+    (re.sub(r".*test_env.*\n", "", CLEAN), "'test_env' is missing"),
+    (CLEAN.replace("  - name", "\t- name"), "Line 6 is not valid YAML"),
+    (CLEAN.replace("16", "!!python/name:os.getcwd ''"), "Line 2 has the tag"),
+    ("", "0 YAML documents"),
+    ("- a\n- b\n", "Expected lines of 'key: value'"),
+    (CLEAN + "#" * 100_000, "limit of 100,000 bytes"),
+    ("tasks: " + "[" * 50_000, "more than 20 levels"),
+    ("tasks: &loop [*loop]", "more than 20 levels"),
+    (BOMB, "more than 20,000 values"),
+]
+
+
+@pytest.mark.parametrize(("content", "message"), REFUSED, ids=[each[1] for each in REFUSED])
+def test_a_bad_config_is_refused_before_any_work(tmp_path, content, message):
+    path = tmp_path / "config.yaml"
+    path.write_text(content, encoding="utf-8")
+    with pytest.raises(ValueError, match=re.escape(message)):
+        run_benchmark(path, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_seed_ranges_may_touch(tmp_path):
+    assert read(tmp_path, CLEAN + "first_seeds: {test: 10016}\n").first_seeds.test == 10_016
+
+
+@pytest.mark.parametrize("name", ["quick", "minigrid", "cartpole"])
+def test_the_shipped_configs_name_envs_that_can_be_made(name):
+    path = ROOT / "configs" / f"{name}.yaml"
+    for task in resolve_tasks(read_config(path), path):
+        assert task.train_env.open()().action_space == task.test_env.open()().action_space
+
+
+def test_every_key_is_documented():
+    page = (ROOT / "docs" / "benchmark.md").read_text(encoding="utf-8")
+    assert not [
+        key for key in Config.model_fields | TaskConfig.model_fields if f"`{key}`" not in page
+    ]

@@ -1,0 +1,129 @@
+import json
+
+import pytest
+
+from coordination.benchmark import build_report, run_benchmark
+from coordination.benchmark._config import read_config
+from coordination.benchmark._plan import Plan
+from coordination.benchmark._store import RunFolder
+from coordination.benchmark._tasks import resolve_tasks
+
+pytestmark = pytest.mark.usefixtures("no_figures")
+
+
+def stamps(out):
+    return {path.name: path.stat().st_ino for path in (out / "units").iterdir()}
+
+
+def test_adding_a_method_reuses_what_is_done(tmp_path, write_config):
+    noisy, out = {"action_noise": 0.2}, tmp_path / "out"
+    run_benchmark(write_config(tmp_path, noisy, methods=["max_logit"]), out)
+    before = stamps(out)
+    config = write_config(tmp_path, noisy, methods=["max_logit", "random"])
+    added = run_benchmark(config, out)
+    new = sorted(name.partition("-")[0] for name, _ in stamps(out).items() - before.items())
+    assert new == ["animation", "random", "random"]
+    assert added.summary == run_benchmark(config, tmp_path / "fresh").summary
+    assert run_benchmark(config, out).units_made == 0
+
+
+@pytest.mark.parametrize(
+    ("task", "top"),
+    [
+        ({"test_env_kwargs": {"length": 6}}, {}),
+        ({"train_env_kwargs": {"length": 2}}, {}),
+        ({"action_noise": 0.5}, {}),
+        ({"switch_cost": 0.9}, {}),
+        ({"costs": [0.6] * 6}, {}),
+        ({"novice": "toy:weaker"}, {}),
+        ({"weaker": "toy:novice"}, {}),
+        ({}, {"alphas": [0, 3]}),
+    ],
+    ids=str,
+)
+def test_a_changed_setting_never_mixes_with_old_results(tmp_path, write_config, task, top):
+    old = run_benchmark(write_config(tmp_path, validation="simulated"), tmp_path / "out")
+    config = write_config(tmp_path, task, validation="simulated", **top)
+    changed = run_benchmark(config, tmp_path / "out")
+    assert old.summary != changed.summary == run_benchmark(config, tmp_path / "fresh").summary
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"train_steps": 65},
+        {"algorithm": "A2C"},
+        {"dropout": 0.1},
+        {"hyperparameters": {"gamma": 0.5}},
+    ],
+    ids=str,
+)
+def test_another_recipe_shares_no_model_and_no_result(tmp_path, write_config, change):
+    def names(task):
+        path = write_config(tmp_path, {"novice": None, "weaker": None} | task)
+        config = read_config(path)
+        index = Plan(config, resolve_tasks(config, path)[0], RunFolder(tmp_path), {}).index
+        return {index["novices"][0], index["diagnosis"], *index["results"][0]["true"].values()}
+
+    assert names({}) == names({"name": "renamed", "algorithm": "ppo"})
+    assert not names({}) & names(change)
+
+
+def test_an_edit_to_a_module_that_a_score_imports_is_a_change(tmp_path, write_config):
+    config = write_config(tmp_path, methods=["mine:score"], validation="true")
+    (tmp_path / "mine.py").write_text(
+        "from sign import SIGN\ndef score(logits):\n    return SIGN * logits.max(axis=1)\n"
+    )
+    found = []
+    for sign in ("+1", "-1"):
+        (tmp_path / "sign.py").write_text(f"SIGN = {sign}\n")
+        found.append(run_benchmark(config, tmp_path / "out").summary[0]["auc"])
+    assert found == pytest.approx([0.8, 0.5])
+
+
+def test_a_damaged_unit_is_made_again(tmp_path, write_config):
+    config, out = write_config(tmp_path, validation="true"), tmp_path / "out"
+    first = run_benchmark(config, out)
+    (unit,) = (out / "units").glob("max_logit-*")
+    unit.write_bytes(unit.read_bytes()[:100])
+    assert "Run the benchmark again" in build_report(out).failures["corridor"]
+    again = run_benchmark(config, out)
+    assert (again.units_made, again.summary) == (1, first.summary)
+
+
+def test_a_busy_folder_is_refused(tmp_path, write_config):
+    with RunFolder(tmp_path / "out").locked(), pytest.raises(RuntimeError, match="is busy"):
+        run_benchmark(write_config(tmp_path), tmp_path / "out")
+    assert not (tmp_path / "out" / "run.json").exists()
+
+
+def test_a_newer_folder_is_refused_and_left_alone(tmp_path, write_config):
+    manifest = tmp_path / "run.json"
+    manifest.write_text(text := json.dumps({"format": "coordination.run", "version": 2}))
+    with pytest.raises(ValueError, match="version 2, newer than the 1"):
+        build_report(tmp_path)
+    with pytest.raises(ValueError, match="Upgrade"):
+        run_benchmark(write_config(tmp_path), tmp_path)
+    assert manifest.read_text() == text
+
+
+def test_failed_tasks_keep_the_others_and_set_the_status(
+    tmp_path, write_config, monkeypatch, capsys
+):
+    from coordination.cli import main
+
+    unpaid = {"name": "unpaid", "test_env_kwargs": {"prize": -1}}
+    faulty = {"name": "faulty", "methods": ["toy:broken", "max_logit"]}
+    config = write_config(tmp_path, unpaid, faulty, {}, validation="true")
+    command = ["coordination", "benchmark", str(config), "--out", str(tmp_path / "out"), "--json"]
+    monkeypatch.setattr("sys.argv", command)
+    with pytest.raises(SystemExit) as exit:
+        main()
+    printed = capsys.readouterr()
+    result = json.loads(printed.out)
+    assert exit.value.code == 1
+    assert "Give the task 'costs'" in printed.err and "Traceback" not in printed.err
+    assert list(result["failures"]) == ["unpaid", "faulty"]
+    areas = {row["task"]: row["auc"] for row in result["summary"] if row["method"] == "max_logit"}
+    assert areas == {"unpaid": None, "faulty": pytest.approx(0.8), "corridor": pytest.approx(0.8)}
+    assert "no such logit" in (tmp_path / "out" / "errors.log").read_text()

@@ -1,0 +1,86 @@
+"""A corridor task. The tests copy this file beside their configs, where no worker can import it."""
+
+import os
+import threading
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+FAMILIAR_CELLS = 3
+
+
+class Corridor(gym.Env):
+    """Follow the arrow in each cell. The last pays `prize`, and a wrong turn ends the episode."""
+
+    def __init__(self, length=FAMILIAR_CELLS, prize=1.0):
+        self.length, self.prize = length, prize
+        self.observation_space = gym.spaces.Box(0, 9, (2,), np.float32)
+        self.action_space = gym.spaces.Discrete(2)
+
+    def _look(self):
+        self.arrow = int(self.np_random.integers(2))
+        return np.array([self.cell, self.arrow], np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cell = 0
+        return self._look(), {}
+
+    def step(self, action):
+        right = action == self.arrow
+        self.cell += 1
+        won = right and self.cell == self.length
+        return self._look(), self.prize * won, bool(won or not right), False, {}
+
+
+def expert(observation):
+    return int(observation[1])
+
+
+def clumsy_expert(observation):
+    return int(observation[1]) if observation[0] != 1 else 1 - int(observation[1])
+
+
+def _certain(action, logit):
+    return np.where(np.arange(2) == action, logit, -np.inf)
+
+
+def novice(observation):
+    """Right in familiar cells and wrong beyond them. Its one finite logit falls with each cell."""
+    cell, arrow = observation
+    return _certain(arrow if cell < FAMILIAR_CELLS else 1 - arrow, 10.0 - cell)
+
+
+def weaker(observation):
+    """Wrong in the last familiar cell, with logits on another scale."""
+    cell, arrow = observation
+    return _certain(arrow if cell < FAMILIAR_CELLS - 1 else 1 - arrow, 100.0 - cell)
+
+
+def lost(observation):
+    return _certain(1 - observation[1], 0.0)
+
+
+def early(observations):
+    return -observations[:, 0]
+
+
+early.on = "observation"
+
+
+def broken(logits):
+    raise KeyError("no such logit")
+
+
+def pausing(logits):
+    """The first process to get here writes its id to $TOY_PAUSE, and waits to be killed."""
+    if "TOY_PAUSE" in os.environ:
+        try:
+            with Path(os.environ["TOY_PAUSE"]).open("x") as file:
+                file.write(f"{os.getpid()}\n")
+        except FileExistsError:
+            pass
+        else:
+            threading.Event().wait()
+    return logits.max(axis=1)
