@@ -7,7 +7,9 @@ from typing import Any, Unpack
 import numpy as np
 
 from coordination._checks import check_non_negative, check_positive, check_seeds, check_share
-from coordination.calibration import _auto
+from coordination.calibration._auto import search
+from coordination.calibration._auto_parts import state_scorers
+from coordination.calibration._auto_simulated import search_simulated
 from coordination.calibration._candidates import (
     PERCENTILES,
     CalibrationWarning,
@@ -105,7 +107,7 @@ def calibrate(
     goal: Chooser | None = None
     if help_rate is not None:
         goal = NearestRate(check_share("help_rate", help_rate))
-        scores = _auto.threshold_scores(pool) if scores == ["auto"] else scores
+        scores = list(state_scorers(pool)) if scores == ["auto"] else scores
     elif min_success is not None:
         goal = CheapestCertified(min_success, confidence)
         if len(set(validation.seeds)) < len(validation.seeds):
@@ -113,7 +115,7 @@ def calibrate(
 
     if scores == ["auto"]:
         validation.example_env(pool)
-        trials, validation, chooser = _auto.search(pool, validation, guards, certify=bool(goal))
+        trials, validation, chooser = search(pool, validation, guards, certify=bool(goal))
     else:
         found = _ladders(pool, validation, scores, score_temperature, percentiles, guards)
         if help_rate is not None:
@@ -182,7 +184,8 @@ def calibrate_simulated(
     stand_in = as_policy(novice, own.example_env(pool))
     stages = [Validation(make_env, each, stand_in, seeds, options) for each in checkpoints]
     if scores == ["auto"]:
-        trials, outcomes, chooser = _auto.search_simulated(pool, stages, guards)
+        stages.append(Validation(make_env, novice, stand_in, seeds, options))
+        trials, outcomes, chooser = search_simulated(pool, stages, guards)
         return Calibration(trials, outcomes, cost, switch_cost, chooser)
 
     weak_pool = explore(

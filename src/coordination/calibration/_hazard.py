@@ -6,8 +6,11 @@ import numpy as np
 
 from coordination.rollouts._pool import Pool
 from coordination.rules._hazard_score import HazardScorer
+from coordination.rules._parts import Condition
 
 _FEWEST_BAD_ENDINGS = 3
+# With momentum, as in balancing, the last step is too late to ask.
+_SOON = 10
 
 
 def ended_badly(pool: Pool) -> np.ndarray:
@@ -21,18 +24,22 @@ def ended_badly(pool: Pool) -> np.ndarray:
     return pool.terminated & np.where(same, ordinary >= 0, pool.last_rewards < ordinary)
 
 
-def fit_hazard(pools: Sequence[Pool], horizon: int) -> HazardScorer | None:
-    """The risk of a bad ending within `horizon` steps; None if too few episodes had one."""
-    doomed = [
-        ended_badly(pool)[pool.episodes] & (pool.lengths[pool.episodes] - pool.steps <= horizon)
-        for pool in pools
-    ]
-    if sum(ended_badly(pool).sum() for pool in pools) < _FEWEST_BAD_ENDINGS:
-        return None
-    states = [pool._states() for pool in pools]
-    return HazardScorer.fitted(
-        np.concatenate([each.vectors("observation") for each in states]),
-        np.concatenate([pool.actions for pool in pools]),
-        np.concatenate(doomed),
-        states[0].actions,
+def hazard_conditions(pools: Sequence[Pool]) -> list[Condition]:
+    """Ways to ask before a bad ending; none if too few episodes had one."""
+    endings = [ended_badly(pool) for pool in pools]
+    if sum(each.sum() for each in endings) < _FEWEST_BAD_ENDINGS:
+        return []
+    steps_left = np.concatenate(
+        [
+            np.where(bad[pool.episodes], pool.lengths[pool.episodes] - pool.steps, np.inf)
+            for pool, bad in zip(pools, endings, strict=True)
+        ]
     )
+    states = [pool._states() for pool in pools]
+    observations = np.concatenate([each.vectors("observation") for each in states])
+    taken = np.concatenate([pool.actions for pool in pools])
+    next_step, soon = (
+        HazardScorer.fitted(observations, taken, steps_left <= horizon, states[0].actions)
+        for horizon in (1, _SOON)
+    )
+    return [Condition(next_step, -0.2), Condition(next_step, -0.2, 2), Condition(soon, -0.3)]

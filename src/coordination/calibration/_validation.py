@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from coordination._observations import leaves
 from coordination.calibration._candidates import Trial
 from coordination.policies._actions import actions_of
 from coordination.rollouts._batches import RunOptions, play_rules
@@ -15,7 +16,15 @@ from coordination.rollouts._outcomes import Outcomes
 from coordination.rollouts._pool import Pool
 from coordination.rules._rule import HelpRule
 
-_MOST_EXPLORED_STATES = 50_000
+_MOST_STATES = 50_000
+_MOST_NUMBERS = 20_000_000
+
+
+def observation_size(pool: Pool) -> int:
+    """The numbers in one observation; 0 if the pool has none."""
+    if pool.observations is None:
+        return 0
+    return sum(leaf[0].size for leaf in leaves(pool.observations) if leaf.dtype.kind in "biuf")
 
 
 class Validation:
@@ -58,14 +67,16 @@ class Validation:
         rows = [self._played[rule] for rule in rules]
         return Outcomes(*(np.stack(arrays) for arrays in zip(*rows, strict=True)))
 
-    def explore(self, like: Pool) -> Pool:
+    def explore(self, like: Pool, temperature: float = 1.0) -> Pool:
         """The states that the novice visits alone on these levels."""
+        fitting_in_memory = max(1, _MOST_NUMBERS // max(observation_size(like), 1))
         return explore(
             self.make_env,
             self.novice,
             seeds=self.seeds,
             deterministic=like.deterministic,
-            max_states=_MOST_EXPLORED_STATES,
+            temperature=temperature,
+            max_states=min(_MOST_STATES, fitting_in_memory),
             keep_observations=like.observations is not None,
             **self.options,
         )

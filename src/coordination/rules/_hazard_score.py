@@ -39,9 +39,8 @@ class HazardScorer(Scorer):
         options, start = _options(actions), getattr(actions, "start", 0)
         choice = taken - start if options > 1 else np.zeros(len(taken), dtype=np.int64)
         inputs = np.concatenate([observations, np.eye(options)[choice]], axis=1)
-        rows, counts = np.unique(np.column_stack([inputs, doomed]), axis=0, return_counts=True)
         learner = DecisionTreeClassifier(criterion="entropy", max_depth=_DEPTH, random_state=0)
-        tree = learner.fit(rows[:, :-1], rows[:, -1], sample_weight=counts).tree_
+        tree = learner.fit(inputs, doomed.astype(np.int64)).tree_
         nodes, is_leaf = np.arange(tree.node_count), tree.children_left < 0
         return cls(
             *(observations.shape[1], options, start),

@@ -79,6 +79,7 @@ class UnseenScorer(Scorer):
         self, symbolic: np.ndarray, symbols: np.ndarray, low: np.ndarray, high: np.ndarray
     ) -> None:
         self._symbolic, self._symbols, self._low, self._high = symbolic, symbols, low, high
+        self.all_symbolic = bool(symbolic.all())
 
     @classmethod
     def fitted(cls, states: States) -> Self:
@@ -104,7 +105,7 @@ class UnseenScorer(Scorer):
         self, states: States, percentiles: Sequence[float]
     ) -> list[tuple[float | None, float]]:
         # It is 0 all over the pool by construction, so the candidates are fixed amounts.
-        amounts = (7.5, 3.5, 1.5, 0.5) if self._symbolic.all() else (2, 1, 0.5, 0.2, 0.1, 0.02)
+        amounts = (7.5, 3.5, 1.5, 0.5) if self.all_symbolic else (2, 1, 0.5, 0.2, 0.1, 0.02)
         return [(None, -float(amount)) for amount in amounts]
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

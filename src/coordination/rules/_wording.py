@@ -17,9 +17,9 @@ def _trigger(name: str, threshold: float) -> str:
     if name == "repeats" and count > 0:
         return f"from sighting {count + 1} of one observation"
     if name == "unseen":
-        return f"when the observation has something that the pool lacks (unseen < {threshold:g})"
+        return f"when it sees what it never saw in training (unseen < {threshold:g})"
     if name == "hazard":
-        return f"when the proposed action looks fatal (learned risk above {-threshold:.2g})"
+        return f"when the learned risk of a bad ending is above {-threshold:.2g}"
     return f"when {name} < {threshold:.6g}"
 
 
