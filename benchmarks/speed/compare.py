@@ -1,0 +1,87 @@
+"""Speed beside DuoAI, as ratios from one run: compare.py DUOAI_PYTHON. `make bench` runs this."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from coordination.cli._output import print_table
+
+HERE = Path(__file__).parent
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+ENV_COUNTS = (64, 32, 16, 8, 4, 2, 1)
+measured = {}
+
+
+def run(python, script, *arguments):
+    command = [python, str(HERE / script), *map(str, arguments)]
+    done = subprocess.run(command, env=os.environ | ONE_THREAD, text=True, capture_output=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
+    result = json.loads(done.stdout.splitlines()[-1])
+    print(script, *arguments, result, file=sys.stderr, flush=True)
+    measured.setdefault(" ".join([script, *command[2:]]), []).append(result)
+    return result
+
+
+def ours(*arguments, repeats=3):
+    results = [run(sys.executable, "our_side.py", *arguments) for _ in range(repeats)]
+    return sorted(results, key=lambda result: result.get("seconds", 0))[repeats // 2]
+
+
+def duoai_at_its_best(python, task):
+    """Halves the number of envs until that clearly stops helping."""
+    times = {}
+    for envs in ENV_COUNTS:
+        times[envs] = run(python, "duoai_side.py", task, 1, envs)["seconds"]
+        if times[envs] > 1.15 * min(times.values()):
+            break
+    best = min(times, key=times.get)
+    return best, times[best]
+
+
+def main(python):
+    rows = []
+
+    def compare(work, top, bottom, target):
+        rows.append((work, top, bottom, top / bottom, target))
+
+    for task in ("minigrid", "cartpole"):
+        ours("train", task, repeats=1)
+    envs, theirs = duoai_at_its_best(python, "minigrid")
+    fast = ours("pipeline", "minigrid", 1)
+    compare(f"one score: DuoAI ({envs} envs) / ours", theirs, fast["seconds"], ">= 15")
+    theirs_five = run(python, "duoai_side.py", "minigrid", 5, envs)["seconds"]
+    compare(
+        "five scores: DuoAI / ours",
+        theirs_five,
+        ours("pipeline", "minigrid", 5)["seconds"],
+        ">= 40",
+    )
+    for job, label in (("replayed", "in a user's wrapper"), ("plain", "without shortcuts")):
+        other = ours(job, "minigrid", 1, repeats=1)
+        assert other["return"] == fast["return"], "A shortcut changed a result."
+        compare(f"one score: DuoAI / ours {label}", theirs, other["seconds"], "")
+    six, one = (ours("costs", "minigrid", count)["seconds"] for count in (6, 1))
+    compare("six costs / one cost", six, one, "<= 1.1")
+    envs, theirs = duoai_at_its_best(python, "cartpole")
+    cartpole = ours("pipeline", "cartpole", 1)["seconds"]
+    compare(f"CartPole: DuoAI ({envs} envs) / ours", theirs, cartpole, ">= 3")
+    for task in ("minigrid", "cartpole"):
+        step = ours("steps", task, 3000, repeats=1)
+        microseconds = 1e6 * step["seconds"], 1e6 * step["unwrapped_seconds"]
+        compare(f"{task} step (µs): wrapped / predict loop", *microseconds, "<= 1")
+    alone, pair = (ours("workers", "minigrid", count, repeats=1) for count in (1, 2))
+    assert alone["return"] == pair["return"], "The number of workers changed a result."
+    compare("one worker / two workers", alone["seconds"], pair["seconds"], ">= 1.6")
+    for task in ("minigrid", "cartpole"):
+        many, few = (ours("episodes", task, count, repeats=1) for count in (2560, 256))
+        compare(f"{task}: 2,560 / 256 episodes", many["seconds"], few["seconds"], "<= 11")
+        compare(f"{task}: their peak MB", many["peak_bytes"] / 1e6, few["peak_bytes"] / 1e6, "")
+    print_table("Seconds, unless stated", ("work", "first", "second", "ratio", "target"), rows)
+    Path("runs/speed/speed.json").write_text(json.dumps({"rows": rows, "runs": measured}, indent=1))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

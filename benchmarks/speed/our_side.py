@@ -1,0 +1,113 @@
+"""Times one job of this library in a fresh process, so that no cache is warm: JOB TASK [N]."""
+
+import json
+import sys
+import time
+import tracemalloc
+import warnings
+
+import gymnasium as gym
+import numpy as np
+from jobs import COST, EPISODES, SCORES, TASKS, checkpoints
+
+from coordination import HelpRequestWrapper, HelpRule, calibrate, evaluate, explore
+from coordination.policies import load_model
+from coordination.training import train_novice
+
+RULE = HelpRule("max_prob", 0.6)
+
+
+class UsersWrapper(gym.Wrapper):
+    """Unknown to the runner, which therefore replays the env instead of copying it."""
+
+
+def timed(work):
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def pipeline(make_train, team, scores, **options):
+    def work():
+        pool = explore(make_train, team[1], seeds=range(EPISODES), **options)
+        validation, test = range(1000, 1000 + EPISODES), range(2000, 2000 + EPISODES)
+        names = SCORES[:scores]
+        tuned = calibrate(pool, *team, score=names, cost=COST, seeds=validation, **options)
+        return [
+            evaluate(*team, tuned.only(n).rule, cost=COST, seeds=test, **options) for n in names
+        ]
+
+    seconds, results = timed(work)
+    return {"seconds": seconds, "return": np.mean([result.mean_return for result in results])}
+
+
+def plain(make_train, team, scores):
+    return pipeline(make_train, team, scores, shortcuts=False)
+
+
+def replayed(make_train, team, scores):
+    return pipeline(make_train, (lambda: UsersWrapper(team[0]()), *team[1:]), scores)
+
+
+def costs(make_train, team, count):
+    pool = explore(make_train, team[1], seeds=range(EPISODES))
+
+    def work():
+        tuned = calibrate(pool, *team, score=SCORES[0], seeds=range(1000, 1000 + EPISODES))
+        return [tuned.at_cost(COST * step).best for step in range(count)]
+
+    return {"seconds": timed(work)[0]}
+
+
+def steps(make_train, team, count):
+    make_env, novice, expert = team
+    bare, wrapped = make_env(), HelpRequestWrapper(make_env(), novice, expert, RULE, cost=COST)
+
+    def loop(env, choose):
+        observation, _ = env.reset(seed=0)
+        for _ in range(count):
+            observation, _, terminated, truncated, _ = env.step(choose(observation))
+            if terminated or truncated:
+                observation, _ = env.reset()
+
+    # Interleaved, so that both feel the same drift of the machine.
+    rounds = [
+        (
+            timed(lambda: loop(bare, lambda observation: novice.predict(observation)[0]))[0],
+            timed(lambda: loop(wrapped, lambda _: wrapped.propose()))[0],
+        )
+        for _ in range(5)
+    ]
+    unwrapped, ours = np.median(rounds, axis=0) / count
+    return {"seconds": ours, "unwrapped_seconds": unwrapped, "help_rate": wrapped.help_rate}
+
+
+def workers(make_train, team, count):
+    pool = explore(make_train, team[1], seeds=range(EPISODES))
+    seconds, tuned = timed(
+        lambda: calibrate(pool, *team, score=SCORES, cost=COST, seeds=range(4096), workers=count)
+    )
+    return {"seconds": seconds, "return": tuned.best.mean_return}
+
+
+def episodes(make_train, team, count):
+    seconds, _ = timed(lambda: evaluate(*team, RULE, seeds=range(count)))
+    tracemalloc.start()
+    evaluate(*team, RULE, seeds=range(count))
+    return {"seconds": seconds, "peak_bytes": tracemalloc.get_traced_memory()[1]}
+
+
+def main(job, task, number=1):
+    warnings.simplefilter("ignore")
+    make_train, make_shifted, lengths = TASKS[task]
+    for path, make_env, length in zip(
+        checkpoints(task), (make_train, make_shifted), lengths, strict=True
+    ):
+        if not path.exists():
+            train_novice(make_env, steps=length).save(path)
+    team = make_shifted, *map(load_model, checkpoints(task))
+    print(json.dumps({} if job == "train" else globals()[job](make_train, team, int(number))))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
