@@ -8,12 +8,12 @@ tasks:
   - name: door-key
     train_env: MiniGrid-DoorKey-5x5-v0
     test_env: MiniGrid-DoorKey-8x8-v0
-    train_steps: 40_000
+    train_steps: 120_000  # Seed 0 stays near a return of 0.5 for the first 80,000 steps.
   # The methods that need more training run on this cheap task only.
   - name: lava-gap
     train_env: MiniGrid-LavaGapS5-v0
     test_env: MiniGrid-LavaGapS7-v0
-    train_steps: 40_000
+    train_steps: 80_000  # Dropout slows learning.
     dropout: 0.1
     ensemble_size: 5
     gate_steps: 20_000

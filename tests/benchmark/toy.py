@@ -70,6 +70,7 @@ early.on = "observation"
 
 
 def broken(logits):
+    print("An env or a score may print.")
     raise KeyError("no such logit")
 
 

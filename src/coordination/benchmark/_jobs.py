@@ -1,5 +1,6 @@
 """Running jobs in this process, in worker processes or on a Dask cluster."""
 
+import sys
 import threading
 import traceback
 import warnings
@@ -12,7 +13,7 @@ from concurrent.futures import (
     Future,
     wait,
 )
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -60,7 +61,10 @@ def _work(packed: bytes, versions: dict[str, str]) -> Any:
 
         with _ONE_JOB_A_PROCESS, _one_torch_thread(), threadpool_limits(1):
             work = cloudpickle.loads(packed)
-            with warnings.catch_warnings(action="ignore", category=CalibrationWarning):
+            with (
+                warnings.catch_warnings(action="ignore", category=CalibrationWarning),
+                redirect_stdout(sys.stderr),  # BabyAI prints, which would spoil --json.
+            ):
                 return work()
     except Exception as error:
         kind = "" if type(error) is ValueError else f"{type(error).__name__}: "

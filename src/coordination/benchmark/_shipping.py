@@ -74,7 +74,8 @@ class Packer:
     def pack(self, value: Any, label: str, *modules: str) -> Parcel:
         sources: dict[str, bytes] = {}
         for name in modules:
-            self._sources(name, sources)
+            if name.partition(".")[0] != "coordination":  # Its version is in every unit's name.
+                self._sources(name, sources)
         digest = hashlib.sha256(repr((label, sorted(sources.items()))).encode()).hexdigest()
         by_value = cloudpickle.list_registry_pickle_by_value()
         local = [sys.modules[n] for n in set(sys.modules) - by_value if self.is_local(n)]

@@ -1,5 +1,6 @@
 """The commands `benchmark` and `report`."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -50,6 +51,9 @@ def benchmark(
     """
     from coordination.benchmark import run_benchmark
 
+    # Animations are drawn off screen, and SDL would complain of a missing display.
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     _show(run_benchmark(config, out, workers=workers, scheduler=scheduler, progress=True), as_json)
 
 
