@@ -48,7 +48,7 @@ def _plot(tuned: Any, results: dict[str, Evaluation], path: Path) -> None:
 
 def demo(
     out: Annotated[Path, Option(help="The folder for the plot and the rule.")] = Path("runs/demo"),
-    steps: Annotated[int, Option(help="Env steps to train for.")] = 60_000,
+    steps: Annotated[int, Option(help="Env steps to train for.")] = 120_000,
     episodes: Annotated[
         int, Option(min=1, max=1000, help="Each for the pool, validation and test.")
     ] = 128,

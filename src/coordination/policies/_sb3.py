@@ -18,6 +18,7 @@ from coordination.policies._inference import has_float64, inference
 from coordination.policies._protocol import Context, Prediction
 from coordination.policies._sb3_heads import acts_on_q_values, head_of
 from coordination.policies._sb3_inputs import Input, Normalizer
+from coordination.policies._sb3_mlp import PlainMlp
 
 
 class SB3Policy:
@@ -49,6 +50,7 @@ class SB3Policy:
         self._policy = policy
         self._head = head_of(policy)
         self._batch_invariant = batch_invariant
+        self._mlp = PlainMlp.of(policy) if batch_invariant else None
         self._weight = next(policy.parameters())
         self._frames = _frame_stack(model, frame_stack)
         space = policy.observation_space
@@ -77,23 +79,30 @@ class SB3Policy:
 
     def predict_batch(self, observations: Any, context: Context) -> Prediction:
         # A row's state is (the network's memory, the stacked frames of each input).
-        states = [state or (None, [None] * len(self._inputs)) for state in context.states]
-        tensors, frames = {}, []
+        blank = (None, [None] * len(self._inputs))
+        states = [state or blank for state in context.states]
+        inputs, frames = {}, []
         for index, each in enumerate(self._inputs):
             past = [state[1][index] for state in states] if self._frames > 1 else ()
-            batch, kept = each.prepare(each.select(observations), past)
-            tensors[each.name] = torch.as_tensor(batch, device=self._weight.device)
+            inputs[each.name], kept = each.prepare(each.select(observations), past)
             frames.append(kept)
         if self.has_memory:
             context = replace(context, states=[state[0] for state in states])
-        with inference(self.modules, self._batch_invariant and has_float64(self._weight)):
-            prediction = self._head(self._policy, tensors.get(None, tensors), context)
+        prediction = self._forward(inputs, context)
         if self.has_memory:
             memories = prediction.states or [None] * len(states)
             prediction.states = list(zip(memories, zip(*frames, strict=True), strict=True))
         if self.needs_action_masks:
             prediction.logits = self._masked(prediction.logits, context.action_masks)
         return prediction
+
+    def _forward(self, inputs: dict[Any, np.ndarray], context: Context) -> Prediction:
+        if self._mlp is not None and self._weight.is_cpu:
+            return self._mlp.predict(inputs, context)
+        device = self._weight.device
+        tensors = {name: torch.as_tensor(batch, device=device) for name, batch in inputs.items()}
+        with inference(self.modules, self._batch_invariant and has_float64(self._weight)):
+            return self._head(self._policy, tensors.get(None, tensors), context)
 
     def _masked(self, logits: Any, masks: np.ndarray | None) -> np.ndarray:
         if masks is None:

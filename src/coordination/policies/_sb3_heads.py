@@ -47,7 +47,7 @@ def _actor_critic_output(policy: Any, actor_input: torch.Tensor, critic_input: A
     return prediction
 
 
-def _extracted(policy: Any, observations: Any, for_critic: bool) -> tuple[torch.Tensor, Any]:
+def extracted(policy: Any, observations: Any, for_critic: bool) -> tuple[torch.Tensor, Any]:
     inputs = _preprocessed(policy, observations)
     for_actor = policy.pi_features_extractor(inputs)
     if not for_critic:
@@ -57,12 +57,12 @@ def _extracted(policy: Any, observations: Any, for_critic: bool) -> tuple[torch.
 
 
 def _actor_critic(policy: Any, observations: Any, context: Context) -> Prediction:
-    return _actor_critic_output(policy, *_extracted(policy, observations, context.wants_value))
+    return _actor_critic_output(policy, *extracted(policy, observations, context.wants_value))
 
 
 def _recurrent(policy: Any, observations: Any, context: Context) -> Prediction:
     # The critic's memory must advance at every step, whether or not its value is wanted now.
-    for_actor, for_critic = _extracted(policy, observations, for_critic=True)
+    for_actor, for_critic = extracted(policy, observations, for_critic=True)
     shape = (4, policy.lstm_actor.num_layers, policy.lstm_actor.hidden_size)
     blank = np.zeros(shape, dtype=np.float32)
     rows = np.stack([blank if state is None else state for state in context.states], axis=2)
@@ -102,10 +102,10 @@ def _squashed_actor(policy: Any, observations: Any, context: Context) -> Predict
     from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 
     actor = policy.actor
-    extracted = actor.features_extractor(_preprocessed(actor, observations))
+    inputs = actor.features_extractor(_preprocessed(actor, observations))
     std = None
     if hasattr(actor, "latent_pi"):
-        hidden = actor.latent_pi(extracted)
+        hidden = actor.latent_pi(inputs)
         mean = actor.mu(hidden)
         if actor.use_sde:
             std = _state_dependent_std(actor.action_dist, actor.log_std, hidden)
@@ -113,7 +113,7 @@ def _squashed_actor(policy: Any, observations: Any, context: Context) -> Predict
             std = actor.log_std(hidden).clamp(LOG_STD_MIN, LOG_STD_MAX).exp()
     else:
         *body, last, _tanh = actor.mu
-        hidden = _through(body, extracted)
+        hidden = _through(body, inputs)
         mean = last(hidden)
     prediction = Prediction(mean=to_numpy(mean), features=to_numpy(hidden), squashed=True)
     if std is not None:
