@@ -23,7 +23,7 @@ tasks:
   - name: dist-shift
     train_env: MiniGrid-DistShift1-v0
     test_env: MiniGrid-DistShift2-v0
-    train_steps: 160_000
+    train_steps: 200_000
   - name: crossing-larger
     train_env: MiniGrid-SimpleCrossingS9N1-v0
     test_env: MiniGrid-SimpleCrossingS11N5-v0
@@ -35,4 +35,4 @@ tasks:
   - name: multi-room
     train_env: MiniGrid-MultiRoom-N2-S4-v0
     test_env: MiniGrid-MultiRoom-N4-S5-v1
-    train_steps: 50_000
+    train_steps: 60_000
