@@ -193,6 +193,37 @@ def test_an_expert_that_raises_leaves_no_trace():
     assert raised == 3 and infos == expected
 
 
+def test_a_stateful_expert_hears_everything_and_cannot_serve_two_wrappers():
+    class Listener:
+        def reset(self, env, seed):
+            self.heard = []
+
+        def observe(self, observation, action):
+            self.heard.append((observation[0], action))
+
+        def act(self, observation, env):
+            return 1
+
+    expert, rule = Listener(), HelpRule("max_logit", 1)
+    first, second = (HelpRequestWrapper(Script([5, 0, 7]), echo, expert, rule) for _ in range(2))
+    for env in (first, second):
+        play(env, 0)
+        assert expert.heard == [(5, 0), (0, 1), (7, 0)]
+    first.reset()
+    second.reset()
+    with pytest.raises(RuntimeError, match="its own expert"):
+        first.step(0)
+
+
+def test_the_cost_can_change_in_mid_episode():
+    env = HelpRequestWrapper(Script([0, 0]), echo, go_right, HelpRule.always(), cost=0.25)
+    env.reset(seed=0)
+    env.step(0)
+    env.cost = 0.5
+    _, reward, _, _, info = env.step(0)
+    assert (reward, info["help_cost"]) == (0.5, 0.75)
+
+
 def test_action_noise_has_its_rate_and_follows_the_seed():
     def rewards(seed):
         env = RandomActionNoise(Script([0] * 3000), 0.2)

@@ -1,7 +1,8 @@
 """MiniGrid and BabyAI: observations for SB3, a PPO recipe, and experts that need no training."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from coordination._lazy import lazy_exports
 from coordination.minigrid._babyai import BabyAIExpert
 from coordination.minigrid._levels import level_id
 from coordination.minigrid._observations import (
@@ -28,11 +29,4 @@ __all__ = [
     "ppo_recipe",
     "sb3_observations",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name == "OneHotGrid":  # Loaded on demand, because it brings in torch and SB3.
-        from coordination.minigrid._network import OneHotGrid
-
-        return OneHotGrid
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy_exports(__name__, {"OneHotGrid": "coordination.minigrid._network"})

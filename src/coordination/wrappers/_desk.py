@@ -4,6 +4,7 @@ import copy
 import secrets
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import gymnasium as gym
 import numpy as np
@@ -20,6 +21,18 @@ from coordination.rules._team import Team
 
 class ResetNeeded(gym.error.ResetNeeded, RuntimeError):
     """A step outside an episode."""
+
+
+# The episode that each stateful expert last heard a reset of.
+_FOLLOWED_EPISODES: WeakValueDictionary[int, Episode] = WeakValueDictionary()
+
+
+def _check_followed(episode: Episode) -> None:
+    if _FOLLOWED_EPISODES.get(id(episode.expert), episode) is not episode:
+        raise RuntimeError(
+            "Another wrapper has reset this stateful expert in mid-episode. Give each wrapper "
+            "its own expert, or wrap the whole vector env."
+        )
 
 
 class Plan(NamedTuple):
@@ -68,7 +81,7 @@ class Desk:
         self.rate_keeper = RateKeeper.of(rule)
         self.lanes = Lanes.fresh(size)
         self.lengths = np.zeros(size, dtype=np.int64)
-        self.env_returns = np.zeros(size)
+        self.env_returns, self.charged = np.zeros(size), np.zeros(size)
         self.total_steps = self.total_requests = self.total_switches = 0
         self.active: list[int] = []
         self.novice: Any = None
@@ -104,10 +117,13 @@ class Desk:
         # A new adapter finds the VecNormalize and frame stack that a live model has by now.
         if not self._has_reset:
             self.configure(self.novice, self.rule)
-        self.place(slot, self.team.begin(env, _copied(observation), key, alone=alone))
+        episode = self.team.begin(env, _copied(observation), key, alone=alone)
+        if self.team.expert_is_stateful:
+            _FOLLOWED_EPISODES[id(episode.expert)] = episode
+        self.place(slot, episode)
         self._keys[slot] = key
         self.lanes.assign([slot], Lanes.fresh(1))
-        self.lengths[slot] = self.env_returns[slot] = 0
+        self.lengths[slot] = self.env_returns[slot] = self.charged[slot] = 0
         self._has_reset = True
 
     def place(self, slot: int, episode: Episode | None) -> None:
@@ -135,6 +151,8 @@ class Desk:
     def plan(self, proposals: Sequence[Any], online_threshold: float | None = None) -> Plan:
         """Decide for the active slots, and consult the expert."""
         moment, team = self.moment(), self.team
+        if team.expert_is_stateful:
+            _check_followed(moment.episodes[0])
         actions = [team.actions.checked(each, "novice", clip=True) for each in proposals]
         rows = np.arange(len(actions))
         if self.rate_keeper is not None:
@@ -175,10 +193,11 @@ class Desk:
                 "executed_action": plan.actions[row],
                 "env_reward": reward,
             }
+            charges.append(self.cost * asked + self.switch_cost * switched)
+            self.charged[slot] += charges[-1]
             if ended[slot]:
                 info |= self._summary(slot, decision.lanes.select(row), episode.step)
                 self._episodes[slot] = None
-            charges.append(self.cost * asked + self.switch_cost * switched)
             infos.append(info)
         if len(self.active) == len(self._episodes):
             self.lanes = decision.lanes
@@ -193,7 +212,7 @@ class Desk:
             "help_requests": requests,
             "help_rate": requests / length,
             "help_switches": switches,
-            "help_cost": self.cost * requests + self.switch_cost * switches,
+            "help_cost": float(self.charged[slot]),
             "env_return": float(self.env_returns[slot]),
         }
 
@@ -233,6 +252,14 @@ class HelpAttributes:
     @property
     def total_switches(self) -> int:
         return self._desk.total_switches
+
+    @property
+    def cost(self) -> float:
+        return self._desk.cost
+
+    @cost.setter
+    def cost(self, cost: float) -> None:
+        self._desk.cost = check_non_negative("cost", cost)
 
     @property
     def novice(self) -> Any:

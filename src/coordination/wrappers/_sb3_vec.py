@@ -13,7 +13,7 @@ from coordination.rules._team import stack_masks
 from coordination.wrappers._desk import Desk, HelpAttributes, Plan, merged_info
 from coordination.wrappers._vector import split_actions, sub_envs
 
-_OWN_SETTINGS = ("threshold", "rule", "novice")
+_OWN_SETTINGS = ("threshold", "rule", "novice", "cost")
 
 
 class VecHelpRequestWrapper(HelpAttributes, VecEnvWrapper):

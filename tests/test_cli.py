@@ -1,0 +1,126 @@
+import json
+
+import pytest
+from command_line import run
+from stable_baselines3 import DQN, PPO
+from toys import pole_expert
+
+from coordination import HelpRule, Pool, calibrate, evaluate, explore
+from coordination.policies import Ensemble, load_model
+
+pytestmark = pytest.mark.filterwarnings("ignore::coordination.CalibrationWarning")
+POLE = ["CartPole-v1", "--novice", "my novice.zip"]
+TEAM = [*POLE, "--expert", "toys:pole_expert"]
+TUNE = ["calibrate", *TEAM, "--pool", "novice.pool", "--seeds", "10:14"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    for seed, name in enumerate(["my novice", "other"]):
+        PPO("MlpPolicy", "CartPole-v1", n_steps=64, seed=seed).learn(128).save(folder / name)
+    DQN("MlpPolicy", "CartPole-v1", seed=0).save(folder / "q")
+    explore("CartPole-v1", load_model(folder / "my novice"), seeds=range(6)).save(
+        folder / "novice.pool"
+    )
+    (folder / "own_scores.py").write_text("def lead(z):\n    return z[:, 0] - z[:, 1]\n")
+    (folder / "broken.zip").write_bytes(b"not a zip")
+    return folder
+
+
+@pytest.fixture
+def command(folder, monkeypatch, capsys):
+    monkeypatch.chdir(folder)
+
+    def as_json(*arguments):
+        status, output, errors = run(capsys, *arguments, "--json")
+        assert status == 0, errors
+        return json.loads(output)
+
+    return as_json
+
+
+def test_the_commands_give_what_python_gives(command):
+    novice = load_model("my novice.zip")
+    pool = explore("CartPole-v1", novice, seeds=[0, 1, 2, 7])
+    assert command("explore", *POLE, "--seeds", "0:3,7", "--out", "b.pool")["states"] == len(pool)
+    assert (Pool.load("b.pool").logits == pool.logits).all()
+    team = "CartPole-v1", novice, pole_expert
+    tuned = calibrate(
+        Pool.load("novice.pool"), *team, score=["margin", "knn"], cost=0.5, seeds=range(10, 14)
+    )
+    printed = command(*TUNE, "--score", "margin", "--score", "knn", "--cost", 0.5)
+    assert [c["mean_return"] for c in printed["candidates"]] == [
+        c.mean_return for c in tuned.candidates
+    ]
+    assert HelpRule.load("help.rule") == tuned.rule
+    printed = command("evaluate", *TEAM, "--rule", "help.rule", "--cost", 0.5, "--seeds", "20:24")
+    result = evaluate(*team, tuned.rule, cost=0.5, seeds=range(20, 24))
+    assert printed["returns"] == result.returns.tolist()
+
+
+@pytest.mark.parametrize(
+    ("choice", "again"),
+    [
+        (["--score", "own_scores:lead"], ["--score", "own_scores:lead"]),
+        (["--score", "knn:observation"], []),
+        (["--score", "mutual_information", "--novice", "other.zip"], ["--novice", "other.zip"]),
+        (
+            ["--score", "predictive_entropy", "--posterior", "laplace"],
+            ["--posterior", "laplace", "--pool", "novice.pool"],
+        ),
+        (["--score", "margin", "--help-rate", 0.3], []),
+    ],
+)
+def test_a_saved_rule_repeats_its_validation(command, choice, again):
+    best = command(*TUNE, *choice, "--cost", 0.9)["best"]
+    printed = command("evaluate", *TEAM, *again, "--rule", "help.rule", "--seeds", "10:14")
+    assert printed["help_rate"] == best["help_rate"] > 0
+    assert printed["mean_env_return"] == best["mean_env_return"]
+
+
+def test_several_novice_files_are_an_ensemble(command):
+    ensemble = Ensemble([load_model("my novice"), load_model("other")])
+    command("explore", *POLE, "--novice", "other", "--seeds", "0:2", "--out", "e.pool")
+    expected = explore("CartPole-v1", ensemble, seeds=range(2)).samples
+    assert (Pool.load("e.pool").samples == expected).all()
+
+
+def test_train_and_simulated_validation(command):
+    trained = command(
+        "train", "CartPole-v1", "--steps", 400, "--algorithm", "a2c", "--weaker-out", "weak.zip"
+    )
+    assert trained["steps"] == 400 and type(load_model("novice.zip")).__name__ == "A2C"
+    printed = command(*TUNE, "--weaker", "weak.zip", "--score", "margin")
+    assert len(printed["candidates"]) == 13
+
+
+def test_diagnose_with_a_q_network_as_the_expert(command, folder):
+    printed = command("diagnose", "CartPole-v1", *POLE, "--expert", "q.zip", "--seeds", "0:6")
+    assert {"margin", "knn", "value"} <= {row["score"] for row in printed["rows"]}
+    assert {row["shift_auroc"] for row in printed["rows"]} == {0.5}
+    assert (folder / "diagnosis.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train", "CartPol-v1"], "Did you mean 'CartPole-v1'"),
+        (["train", "CartPole-v1", "--algorithm", "SAC"], "SAC cannot be set up"),
+        (["train", "CartPole-v1", "--out", "."], "is a folder"),
+        (["explore", "CartPole-v1", "--novice", "missing.zip"], "no model file"),
+        (["explore", "CartPole-v1", "--novice", "broken.zip"], "damaged"),
+        (["explore", "Acrobot-v1", *POLE[1:]], "action space"),
+        (["explore", *POLE, "--seeds", "5:5"], "No seeds"),
+        (["explore", *POLE, "--seeds", "many"], "Write 0:256"),
+        ([*TUNE, "--score", "entrpy"], "Did you mean 'entropy'"),
+        ([*TUNE, "--score", "sklearn.ensemble:IsolationForest"], "without pickle"),
+        ([*TUNE, "--score", "margin", "--min-success", 0.99], "No rule is certified"),
+        (["evaluate", *TEAM, "--rule", "novice.pool"], "holds a pool, not a rule"),
+        (["evaluate", *POLE, "--rule", "always"], "MiniGrid"),
+    ],
+)
+def test_mistakes_get_one_clear_line(command, capsys, arguments, message):
+    status, output, errors = run(capsys, *arguments)
+    assert (status, output) == (1, "")
+    assert message in errors.splitlines()[-1] and "Traceback" not in errors

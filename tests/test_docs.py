@@ -1,0 +1,55 @@
+import importlib
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from command_line import run
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+pytestmark = pytest.mark.filterwarnings("ignore::coordination.CalibrationWarning")
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("builtins.input", lambda _: "0")
+    namespace = {"__name__": "example"}
+    for block in blocks(page, "python"):
+        exec(compile(block, page.name, "exec"), namespace)
+
+
+def test_command_line_examples_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    script = "".join(blocks(ROOT / "docs" / "command-line.md", "sh")).replace("\\\n", "")
+    for line in script.splitlines():
+        status, _, errors = run(capsys, *shlex.split(line)[1:])
+        assert status == 0, errors
+    assert {"novice.zip", "help.rule", "diagnosis.png"} <= {p.name for p in tmp_path.iterdir()}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(
+        r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
+    ):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize(
+    "package", ["", ".scores", ".metrics", ".policies", ".training", ".minigrid", ".benchmark"]
+)
+def test_the_reference_names_everything_public(package):
+    module = importlib.import_module(f"coordination{package}")
+    reference = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert [n for n in module.__all__ if not re.search(rf"`{n}\b", reference)] == []
+    assert all(hasattr(module, name) for name in module.__all__)
