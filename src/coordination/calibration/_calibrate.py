@@ -103,7 +103,7 @@ def calibrate(
     if help_rate is not None and min_success is not None:
         raise ValueError("help_rate and min_success are different goals. Give one of them.")
     scores, guards = listed_scores(score), _guards(budget, hand_over_after, min_expert_steps)
-    validation = Validation(make_env, novice, expert, check_seeds(seeds), options)
+    validation = Validation(make_env, novice, expert, check_seeds(seeds), options, success_return)
     goal: Chooser | None = None
     if help_rate is not None:
         goal = NearestRate(check_share("help_rate", help_rate))
@@ -122,8 +122,6 @@ def calibrate(
             found = _refined(found, help_rate, pool, validation)
         trials, chooser = with_baselines(found), best_return
     outcomes = validation.play(trials)
-    if success_return is not None:
-        outcomes = outcomes._replace(successes=outcomes.env_returns >= success_return)
     tuned = Calibration(trials, outcomes, cost, switch_cost, goal or chooser)
 
     doubt = None if goal else tuned._doubt()

@@ -31,14 +31,23 @@ class Validation:
     """A novice, an expert and some levels. No rule is played twice."""
 
     def __init__(
-        self, make_env: EnvSource, novice: Any, expert: Any, seeds: list[int], options: RunOptions
+        self,
+        make_env: EnvSource,
+        novice: Any,
+        expert: Any,
+        seeds: list[int],
+        options: RunOptions,
+        success_return: float | None = None,
     ) -> None:
         self.make_env, self.novice, self.expert = env_maker(make_env), novice, expert
         self.seeds, self.options = seeds, options
+        self._success_return = success_return
         self._played: dict[HelpRule, Outcomes] = {}
 
     def on(self, seeds: list[int]) -> "Validation":
-        return Validation(self.make_env, self.novice, self.expert, seeds, self.options)
+        return Validation(
+            self.make_env, self.novice, self.expert, seeds, self.options, self._success_return
+        )
 
     def example_env(self, pool: Pool) -> Any:
         """A closed env, for its spaces. Refuses a pool from another action space."""
@@ -63,6 +72,8 @@ class Validation:
                 "Validating",
                 **self.options,
             )
+            if self._success_return is not None:
+                outcomes = outcomes._replace(successes=outcomes.env_returns >= self._success_return)
             self._played |= {rule: outcomes.select(row) for row, rule in enumerate(new)}
         rows = [self._played[rule] for rule in rules]
         return Outcomes(*(np.stack(arrays) for arrays in zip(*rows, strict=True)))

@@ -81,6 +81,10 @@ def trait(policy: object, name: str) -> bool:
     return bool(getattr(policy, name, False))
 
 
+def is_stateful(expert: object) -> bool:
+    return hasattr(expert, "act") and (hasattr(expert, "reset") or hasattr(expert, "observe"))
+
+
 def check_fit(agent: object, env: Any) -> None:
     """Let a policy or an expert refuse an env."""
     if check := getattr(agent, "check", None):

@@ -12,7 +12,7 @@ from coordination._streams import Stream, derived_key
 from coordination.policies._actions import actions_of
 from coordination.policies._actor import Actor
 from coordination.policies._adapt import as_expert, as_policy
-from coordination.policies._protocol import Prediction, check_fit, trait
+from coordination.policies._protocol import Prediction, check_fit, is_stateful, trait
 from coordination.rules._decision import RuleTable
 from coordination.rules._episode import Episode, Moment
 from coordination.rules._rule import HelpRule
@@ -81,9 +81,7 @@ class Team:
         self._expert_actor = None
         if self.expert is not None and not hasattr(self.expert, "act"):
             self._expert_actor = Actor(self.expert, self.actions, remember=remember)
-        self.expert_is_stateful = self._expert_actor is None and (
-            hasattr(self.expert, "reset") or hasattr(self.expert, "observe")
-        )
+        self.expert_is_stateful = is_stateful(self.expert)
         self.needs_masks = self.novice.needs_masks or trait(self.expert, "needs_action_masks")
 
     def _check_rules(self) -> None:

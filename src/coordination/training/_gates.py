@@ -4,6 +4,7 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
+from coordination.policies._protocol import is_stateful
 from coordination.rollouts._envs import EnvSource, env_maker, new_env
 from coordination.rules._rule import HelpRule
 from coordination.training._novices import train_novice
@@ -37,14 +38,11 @@ def train_gate(
             "Train PPO, A2C or DQN, without dropout."
         )
     maker = env_maker(make_env)
-    is_stateful = hasattr(expert, "act") and (
-        hasattr(expert, "reset") or hasattr(expert, "observe")
-    )
     side_by_side = training.get("envs") != 1
     gate_envs: list[GateEnv] = []
 
     def make_gate_env() -> GateEnv:
-        own_expert = copy.deepcopy(expert) if is_stateful and side_by_side else expert
+        own_expert = copy.deepcopy(expert) if is_stateful(expert) and side_by_side else expert
         gate_envs.append(
             GateEnv(
                 new_env(maker),

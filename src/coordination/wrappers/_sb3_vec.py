@@ -10,7 +10,8 @@ from coordination.policies._adapt import is_sb3
 from coordination.policies._sb3 import SB3Policy
 from coordination.rules._rule import HelpRule
 from coordination.rules._team import stack_masks
-from coordination.wrappers._desk import Desk, HelpAttributes, Plan, merged_info
+from coordination.wrappers._attributes import HelpAttributes
+from coordination.wrappers._desk import Desk, Plan, merged_info
 from coordination.wrappers._vector import split_actions, sub_envs
 
 _OWN_SETTINGS = ("threshold", "rule", "novice", "cost")

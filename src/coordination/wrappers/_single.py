@@ -5,7 +5,8 @@ from typing import Any
 import gymnasium as gym
 
 from coordination.rules._rule import HelpRule
-from coordination.wrappers._desk import Desk, HelpAttributes, merged_info
+from coordination.wrappers._attributes import HelpAttributes
+from coordination.wrappers._desk import Desk, merged_info
 
 
 class Shared:

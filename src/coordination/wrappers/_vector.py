@@ -10,7 +10,8 @@ from gymnasium.vector.utils import iterate
 
 from coordination.rules._rule import HelpRule
 from coordination.rules._team import stack_masks
-from coordination.wrappers._desk import Desk, HelpAttributes
+from coordination.wrappers._attributes import HelpAttributes
+from coordination.wrappers._desk import Desk
 
 
 class RemoteEnv:
