@@ -28,6 +28,7 @@ from coordination.rollouts._outcomes import Outcomes
 from coordination.rollouts._pool import Pool, fit_score
 from coordination.rules._novelty_scores import UnseenScorer
 from coordination.rules._parts import Condition
+from coordination.rules._scorer import Scorer
 
 _STALLS = (1, 2, 4, 8)
 _MOST_FALSE_ALARMS = 0.05
@@ -38,7 +39,9 @@ _RECKLESS_TEMPERATURE = 2.0
 # shift, so a percentile that asks rarely in simulation would ask everywhere on the test env.
 _DOUBT_SCORES = ("margin", "mutual_information", "action_variance")
 _PERCENTILES = (0, 10)
-# The share of the range of returns that always asking may cost, as insurance against the shift.
+# A novice that knows its levels by heart has margins of 0.999, and any new state falls below them.
+_SURE_MARGIN = 0.9
+# The share of the range of returns that is paid, at either extreme of cost, for a sure outcome.
 _PREMIUM = 0.1
 
 
@@ -67,8 +70,9 @@ def _safety_net(pool: Pool, stages: Sequence[Validation]) -> tuple[Recipe, dict[
     if not reads_observations(pool):
         return net, options
     reckless = [stage.explore(pool, _RECKLESS_TEMPERATURE) for stage in stages]
-    alarms = _first_quiet(hazard_conditions(reckless)[::-1], pool, stages[-1])
     unseen = UnseenScorer.fitted(pool._states())
+    hazards = hazard_conditions(reckless)[1:]
+    alarms = _first_quiet(hazards if unseen.all_symbolic else hazards[::-1], pool, stages[-1])
     alarms += tuple(ladder(unseen, pool, ())[-1:])
     if not unseen.all_symbolic:
         # A continuous state drifts out of range and has momentum: ask earlier, and for longer.
@@ -94,11 +98,18 @@ class _Cautious:
         premium = _PREMIUM * (outcomes.env_returns.max() - failure)
         if at_home[always] >= at_home[:always].max() - premium:
             return always, "Help costs too little to risk the novice under an unknown shift."
-        if at_home[always] > failure - premium and never > 0:
-            # The expert alone still beats a failure, so the net is worth its price.
+        if at_home[always] <= failure + premium:
+            return never, "Help costs about as much as a failure, so no request can be risked."
+        if never > 0:
             means[[never, always]] = -np.inf
-        reason = f"It did best of {len(trials)} candidates in simulation."
+        reason = "No other guarded candidate did better in simulation."
         return best_index(means, trials, outcomes), reason
+
+
+def _informative(scorer: Scorer, pool: Pool) -> list[float]:
+    """The percentiles at which the novice itself is in any doubt."""
+    rungs = zip(_PERCENTILES, ladder(scorer, pool, _PERCENTILES), strict=True)
+    return [p for p, rung in rungs if scorer.name != "margin" or rung.threshold <= _SURE_MARGIN]
 
 
 def search_simulated(
@@ -115,9 +126,10 @@ def search_simulated(
     scorers = [{scorer.name: scorer for scorer in state_scorers(each)} for each in pools]
     shared = [name for name in scorers[-1] if all(name in each for each in scorers)]
     names = [name for name in shared if name in _DOUBT_SCORES] or shared
+    percentiles = {name: _informative(scorers[-1][name], pool) for name in names}
     parts = []
     for stage, own_pool, own in zip(stages, pools, scorers, strict=True):
-        added = [rung for name in names for rung in ladder(own[name], own_pool, _PERCENTILES)]
+        added = [rung for name in names for rung in ladder(own[name], own_pool, percentiles[name])]
         recipes = [net] * bool(net) + [(each, *net) for each in added]
         trials = [as_trial(own_pool, recipe, guards, **options) for recipe in recipes]
         trials += baselines(own_pool, guards)

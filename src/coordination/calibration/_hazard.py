@@ -25,7 +25,11 @@ def ended_badly(pool: Pool) -> np.ndarray:
 
 
 def hazard_conditions(pools: Sequence[Pool]) -> list[Condition]:
-    """Ways to ask before a bad ending; none if too few episodes had one."""
+    """Ways to ask before a bad ending; none if too few episodes had one.
+
+    They are: one expert step just before it, two such steps (after one, the novice may turn
+    straight back), and one step when it is near.
+    """
     endings = [ended_badly(pool) for pool in pools]
     if sum(each.sum() for each in endings) < _FEWEST_BAD_ENDINGS:
         return []

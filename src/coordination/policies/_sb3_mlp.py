@@ -23,7 +23,7 @@ _PLAIN_LAYERS = (nn.Linear, nn.Tanh, nn.ReLU)
 def _through(layers: list[Any], values: np.ndarray) -> np.ndarray:
     for layer in layers:
         if type(layer) is nn.Linear:
-            weights = layer._parameters
+            weights: Any = layer._parameters  # Module.__getattr__ is slow.
             values = values @ to_numpy(weights["weight"]).astype(np.float64).T
             if weights["bias"] is not None:
                 values += to_numpy(weights["bias"])
