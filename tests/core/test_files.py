@@ -46,6 +46,14 @@ def test_a_loaded_rule_plays_the_same(pool, score, tmp_path):
         assert before == after
 
 
+def test_numpy_scalars_are_saved_as_plain_values(tmp_path):
+    rule = HelpRule("margin", np.float32(0.5), budget=np.int64(3), deterministic=np.True_)
+    rule.save(tmp_path / "numpy.rule")
+    assert HelpRule.load(tmp_path / "numpy.rule") == HelpRule(
+        "margin", 0.5, budget=3, deterministic=True
+    )
+
+
 def test_a_function_is_given_again_by_name(tmp_path):
     def spread(logits):
         return np.ptp(logits, axis=-1)

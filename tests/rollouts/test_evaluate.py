@@ -89,6 +89,13 @@ def test_runaway_requests_are_reported_and_a_guard_stops_them(recwarn):
     assert guarded.success_rate == 1 and not recwarn
 
 
+def test_draws_from_a_global_generator_are_reported():
+    model = PPO("MlpPolicy", Corridor())
+    for expert in (lambda _: np.random.randint(2), lambda o: model.predict(o)[0]):  # noqa: NPY002
+        with pytest.warns(RuntimeWarning, match="global random generator"):
+            evaluate(Corridor, walker, expert, HelpRule.always(), seeds=[0, 1])
+
+
 def test_an_endless_env_hits_a_stated_limit():
     endless = lambda: Corridor(limit=10**9), lambda _: [0, -np.inf], go_right, HelpRule.never()
     with pytest.raises(RuntimeError, match=r"seed 4 has not ended after 50 steps.*max_steps"):

@@ -105,7 +105,9 @@ def test_mahalanobis_agrees_with_scipy(classes):
     queries = 6 * normal(30, 5, seed=2) + 6
     groups = [reference[labels == label] for label in np.unique(labels)]
     means = [group.mean(axis=0) for group in groups]
-    precision = LedoitWolf().fit(np.vstack([g - g.mean(axis=0) for g in groups])).precision_
+    residuals = np.vstack([g - g.mean(axis=0) for g in groups])
+    units = residuals.std(axis=0)
+    precision = LedoitWolf().fit(residuals / units).precision_ / np.outer(units, units)
     score = Mahalanobis(reference, labels if classes > 1 else None)
     assert_allclose(score.means, means)
     assert_allclose(score(queries), -cdist(queries, means, "mahalanobis", VI=precision).min(axis=1))
@@ -113,6 +115,12 @@ def test_mahalanobis_agrees_with_scipy(classes):
 
 def test_mahalanobis_in_one_dimension_counts_standard_deviations():
     assert_allclose(Mahalanobis([[-2.0], [2.0]])([[0.0], [6.0]]), [0, -3])
+
+
+def test_mahalanobis_does_not_depend_on_units():
+    units = np.array([100, 1, 0.01])
+    score = Mahalanobis(normal(2000, 3) * units)
+    assert_allclose(score(10 * np.diag(units)), [-10] * 3, rtol=0.05)
 
 
 def test_a_move_along_a_constant_feature_is_far():

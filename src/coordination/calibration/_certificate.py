@@ -55,7 +55,8 @@ class CheapestCertified:
             raise NotCertifiedError(
                 f"No rule is certified to have {claim}: the best of {len(trials)} candidates "
                 f"succeeded on {successes.max()} of {episodes} levels. Use more seeds (a flawless "
-                f"rule needs {math.ceil(needed)}), a lower min_success or a better expert."
+                f"rule needs {math.ceil(needed)}), a lower min_success or a better expert. If "
+                "success does not mean a positive return in this env, give success_return=."
             )
         thrift = np.where(passed, -outcomes.requests.mean(axis=1), -np.inf)
         index = best_index(thrift, trials, outcomes)

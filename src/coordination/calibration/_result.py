@@ -121,10 +121,16 @@ class Calibration:
         error = gains.std() / math.sqrt(max(len(gains) - 1, 1))
         if gains.mean() > error + 1e-12:
             return None
+        name = ("never", "always")[baseline]
+        if self._index == len(means) + baseline:
+            return (
+                f"The chosen rule is no better than the baseline of {name} asking: it is that "
+                f"baseline. At a cost of {self.cost:g}, no other candidate improves on it."
+            )
         return (
-            f"The chosen rule is no better than the baseline of {('never', 'always')[baseline]} "
+            f"The chosen rule is no better than the baseline of {name} "
             f"asking: it gains {gains.mean():.3g} ± {error:.2g} (standard error) on "
-            f"{len(gains)} validation levels. Try more seeds, other scores or score='auto'."
+            f"{len(gains)} validation levels. Use more seeds, or the baseline."
         )
 
     def __repr__(self) -> str:

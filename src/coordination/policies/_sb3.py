@@ -58,7 +58,9 @@ class SB3Policy:
         normalizer = _normalizer(model, normalize)
         self._inputs = [Input(name, part, self._frames, normalizer) for name, part in parts.items()]
         self.modules = list(policy.modules())
-        self.deterministic = acts_on_q_values(policy) if deterministic is None else deterministic
+        self.deterministic = (
+            acts_on_q_values(policy) if deterministic is None else bool(deterministic)
+        )
         self.has_memory = self._frames > 1 or hasattr(policy, "lstm_actor")
         self.needs_action_masks = any("Maskable" in each.__name__ for each in type(policy).__mro__)
 

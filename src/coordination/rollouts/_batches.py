@@ -7,11 +7,12 @@ from concurrent.futures import Future
 from contextlib import closing
 from typing import Any, TypedDict, TypeVar, Unpack
 
-from coordination._checks import check_count, unknown_name
+from coordination._checks import check_count, nearest_name
 from coordination._parallel import process_pool
 from coordination._progress import progress_bar
 from coordination.policies._adapt import portable
 from coordination.rollouts._envs import EnvSource, env_maker
+from coordination.rollouts._global_luck import warning_of_global_luck
 from coordination.rollouts._outcomes import Outcomes
 from coordination.rollouts._runner import Runner
 from coordination.rules._rule import HelpRule, check_rule
@@ -41,6 +42,11 @@ class RunOptions(TypedDict, total=False):
 _worker_runner: Runner | None = None
 
 
+def _watched(task: Callable[[Runner, Sequence[int]], T], runner: Runner, seeds: Sequence[int]) -> T:
+    with warning_of_global_luck():
+        return task(runner, seeds)
+
+
 def _work(recipe: bytes, task: Callable[[Runner, Sequence[int]], T], seeds: Sequence[int]) -> T:
     import cloudpickle
 
@@ -48,7 +54,7 @@ def _work(recipe: bytes, task: Callable[[Runner, Sequence[int]], T], seeds: Sequ
     if _worker_runner is None:
         arguments, keywords = cloudpickle.loads(recipe)
         _worker_runner = Runner(*arguments, **keywords)
-    return task(_worker_runner, seeds)
+    return _watched(task, _worker_runner, seeds)
 
 
 def in_batches(
@@ -64,7 +70,8 @@ def in_batches(
 ) -> Iterator[T]:
     """`task(runner, batch)` for each batch of seeds, in order."""
     for name in options.keys() - RunOptions.__annotations__.keys():
-        raise TypeError(unknown_name("option", name, RunOptions.__annotations__))
+        near = nearest_name(name, [*RunOptions.__annotations__, "score", "seeds", "cost"])
+        raise TypeError(f"Unknown argument {name!r}.{near} The docstring lists the arguments.")
     workers = check_count("workers", options.get("workers", 1))
     size = check_count("batch_size", options.get("batch_size", _DEFAULT_BATCH_SIZE))
     if (max_steps := options.get("max_steps")) is not None:
@@ -86,7 +93,7 @@ def in_batches(
         progress_bar(label, len(seeds), options.get("progress", False)) as advance,
     ):
         if workers == 1 or len(batches) == 1:
-            results = (task(runner, batch) for batch in batches)
+            results = (_watched(task, runner, batch) for batch in batches)
         else:
             arguments = (maker, portable(novice), portable(expert), rules)
             results = _on_workers(_pickled((arguments, keywords)), task, batches, workers)

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from coordination._checks import check_count
 from coordination._observations import numeric_leaves
 from coordination.policies._actions import Choices
 from coordination.rules._scorer import Scorer, States, check_input, check_width
@@ -24,6 +25,17 @@ class KnnScorer(Scorer):
     def __init__(self, on: str, k: int, reference: np.ndarray) -> None:
         self.name, self.on = _named(self._kind, on), on
         self._knn = KNN(reference, k=k)
+
+    @classmethod
+    def fitted(cls, states: States, on: str, k: int) -> Self:
+        distinct = np.unique(states.vectors(on), axis=0)
+        if len(distinct) <= check_count("k", k):
+            raise ValueError(
+                f"The score {_named(cls._kind, on)!r} with k={k} needs {k + 1} distinct states, "
+                f"and the pool has {len(distinct)}. Explore more seeds, or lower k with "
+                "fit_score(score, pool, k=...)."
+            )
+        return cls(on, k, distinct)
 
     def _of_states(self, states: States) -> np.ndarray:
         width = self._knn.reference.shape[1]

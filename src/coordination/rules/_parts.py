@@ -59,6 +59,8 @@ class Options:
             vars(self)["target_help_rate"] = check_share("target_help_rate", self.target_help_rate)
         if self.deterministic not in (None, True, False):
             raise ValueError(f"deterministic must be True or False, not {self.deterministic!r}.")
+        if self.deterministic is not None:
+            vars(self)["deterministic"] = bool(self.deterministic)
 
 
 CONDITION_SETTINGS = tuple(field.name for field in fields(Condition))[1:]

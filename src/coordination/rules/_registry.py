@@ -94,7 +94,7 @@ def _named_scorer(
         kind, _, suffix = name.partition(":")
         on, pool = on or suffix or "features", _needed(states, name)
         if kind == "knn":
-            return KnnScorer(on, k, pool.vectors(on))
+            return KnnScorer.fitted(pool, on, k)
         return MahalanobisScorer.fitted(pool, on)
     if on is not None:
         raise ValueError(f"The score {name!r} has no choice of input. Leave on= out.")

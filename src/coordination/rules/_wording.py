@@ -27,9 +27,8 @@ def _clause(condition: Condition) -> str:
     name = condition.scorer.name
     text = _trigger(name, condition.threshold)
     if condition.tie_share and condition.tie_threshold is not None:
-        text += (
-            f" (on {condition.tie_share:.1%} of steps, {_trigger(name, condition.tie_threshold)})"
-        )
+        tied = _trigger(name, condition.tie_threshold)
+        text += f", and on a random {condition.tie_share:.1%} of steps {tied}"
     if condition.min_expert_steps == math.inf:
         text += ", for the rest of the episode"
     elif condition.min_expert_steps > 1:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from coordination.scores._neighbours import NeighbourIndex
 
 _LARGEST_FEATURE = 1e100  # Leaves room to square and sum.
+_ROUNDING = 1e-12  # Variation under this share of a feature's size is none.
 _VARIANCE_FLOOR = 1e-9  # As a share of the mean variance.
 
 
@@ -59,8 +60,9 @@ class Mahalanobis:
     """Minus the smallest Mahalanobis distance to the class Gaussians of `reference`.
 
     `reference` has shape `(rows, width)` and `labels` `(rows,)`. Without labels there is one
-    Gaussian. The classes share a Ledoit-Wolf covariance, so a move along a feature that never
-    varied counts as far. If all rows are the same, the distance is Euclidean.
+    Gaussian. The classes share a Ledoit-Wolf covariance of the standardised features, so a move
+    along a feature that never varied counts as far. If all rows are the same, the distance is
+    Euclidean.
 
     `means` is `(classes, width)` in label order and `whitening` is `(width, width)`: the distance
     to a class is the length of `(features - mean) @ whitening`.
@@ -170,8 +172,12 @@ def _whitening(residuals: NDArray[np.float64], means: NDArray[np.float64]) -> ND
         # Nothing varies within a class, so the spread between classes is the only unit there is.
         spread = np.sqrt(np.square(means - _mean(means)).mean())
         return np.eye(means.shape[1]) / (spread or 1.0)
-    covariance, _ = ledoit_wolf(residuals / scale, assume_centered=True)
+    # Shrinking in each feature's own unit keeps large features from drowning small ones.
+    units = scale * np.sqrt(np.square(residuals / scale).mean(axis=0))
+    varies = units > _ROUNDING * np.abs(means).max(axis=0)
+    units = np.where(varies, units, np.median(units[varies]) if varies.any() else scale)
+    covariance, _ = ledoit_wolf(residuals / units, assume_centered=True)
     variances, axes = np.linalg.eigh(covariance)
     # The shrinkage is 0 when the residuals are all plus or minus one vector.
     variances = np.maximum(variances, _VARIANCE_FLOOR * variances.mean())
-    return axes / (scale * np.sqrt(variances))
+    return axes / (units[:, None] * np.sqrt(variances))

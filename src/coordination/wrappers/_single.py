@@ -4,6 +4,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from coordination._checks import check_count
 from coordination.rules._rule import HelpRule
 from coordination.wrappers._attributes import HelpAttributes
 from coordination.wrappers._desk import Desk, merged_info
@@ -77,6 +78,7 @@ class HelpRequestWrapper(HelpAttributes, gym.Wrapper, gym.utils.RecordConstructo
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        seed = None if seed is None else check_count("The seed", seed, least=0)
         observation, info = self.env.reset(seed=seed, options=options)
         self._desk.begin(0, self.env, observation, seed)
         return observation, info
