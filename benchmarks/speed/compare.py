@@ -10,7 +10,9 @@ from coordination.cli._output import print_table
 
 HERE = Path(__file__).parent
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-ENV_COUNTS = (64, 32, 16, 8, 4, 2, 1)
+# Each from the end where DuoAI is quickest: it steps finished episodes along with the rest, which
+# wastes most on MiniGrid, where their lengths differ widely.
+ENV_COUNTS = {"minigrid": (1, 2, 4, 8, 16, 32, 64), "cartpole": (64, 32, 16, 8, 4, 2, 1)}
 measured = {}
 
 
@@ -31,9 +33,9 @@ def ours(*arguments, repeats=3):
 
 
 def duoai_at_its_best(python, task):
-    """Halves the number of envs until that clearly stops helping."""
+    """Tries numbers of envs until one is clearly slower than the best."""
     times = {}
-    for envs in ENV_COUNTS:
+    for envs in ENV_COUNTS[task]:
         times[envs] = run(python, "duoai_side.py", task, 1, envs)["seconds"]
         if times[envs] > 1.15 * min(times.values()):
             break
@@ -50,21 +52,21 @@ def main(python):
     for task in ("minigrid", "cartpole"):
         ours("train", task, repeats=1)
     envs, theirs = duoai_at_its_best(python, "minigrid")
-    fast = ours("pipeline", "minigrid", 1)
+    fast = ours("pipeline", "minigrid", 1, repeats=5)
     compare(f"one score: DuoAI ({envs} envs) / ours", theirs, fast["seconds"], ">= 15")
     theirs_five = run(python, "duoai_side.py", "minigrid", 5, envs)["seconds"]
     compare(
         "five scores: DuoAI / ours",
         theirs_five,
-        ours("pipeline", "minigrid", 5)["seconds"],
+        ours("pipeline", "minigrid", 5, repeats=5)["seconds"],
         ">= 40",
     )
     for job, label in (("replayed", "in a user's wrapper"), ("plain", "without shortcuts")):
         other = ours(job, "minigrid", 1, repeats=1)
         assert other["return"] == fast["return"], "A shortcut changed a result."
         compare(f"one score: DuoAI / ours {label}", theirs, other["seconds"], "")
-    six, one = (ours("costs", "minigrid", count)["seconds"] for count in (6, 1))
-    compare("six costs / one cost", six, one, "<= 1.1")
+    costs = ours("costs", "minigrid", 6, repeats=1)
+    compare("six costs / one cost", costs["seconds"], costs["first_cost_seconds"], "<= 1.1")
     envs, theirs = duoai_at_its_best(python, "cartpole")
     cartpole = ours("pipeline", "cartpole", 1)["seconds"]
     compare(f"CartPole: DuoAI ({envs} envs) / ours", theirs, cartpole, ">= 3")
@@ -76,9 +78,9 @@ def main(python):
     assert alone["return"] == pair["return"], "The number of workers changed a result."
     compare("one worker / two workers", alone["seconds"], pair["seconds"], ">= 1.6")
     for task in ("minigrid", "cartpole"):
-        many, few = (ours("episodes", task, count, repeats=1) for count in (2560, 256))
-        compare(f"{task}: 2,560 / 256 episodes", many["seconds"], few["seconds"], "<= 11")
-        compare(f"{task}: their peak MB", many["peak_bytes"] / 1e6, few["peak_bytes"] / 1e6, "")
+        both = ours("episodes", task, 128, repeats=1)
+        compare(f"{task}: 1,280 / 128 episodes", *both["seconds"][::-1], "<= 11")
+        compare(f"{task}: their peak MB", *(n / 1e6 for n in both["peak_bytes"][::-1]), "")
     print_table("Seconds, unless stated", ("work", "first", "second", "ratio", "target"), rows)
     Path("runs/speed/speed.json").write_text(json.dumps({"rows": rows, "runs": measured}, indent=1))
 

@@ -1,5 +1,6 @@
 """Times DuoAI, in its own virtual environment: duoai_side.py TASK SCORES ENVS."""
 
+import gc
 import json
 import os
 import sys
@@ -76,6 +77,7 @@ def main(task, scores, envs):
     with tempfile.TemporaryDirectory() as folder:
         set_global_variable("device", "cpu")
         set_global_variable("experiment_dir", folder)
+        gc.collect()
         start = time.perf_counter()
         for score in SCORES[:scores]:
             train = coordinated(make_train, 0)

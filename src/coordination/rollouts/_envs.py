@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 
 from coordination._checks import nearest_name
+from coordination.rollouts._shortcuts.copies import can_copy
 from coordination.rollouts._shortcuts.views import reuse_views
 
 EnvSource = str | Callable[[], gym.Env]
@@ -50,7 +51,7 @@ def new_env(maker: Callable[[], Any], shortcuts: bool = True) -> gym.Env:
             f"make_env returned a {type(env).__name__}. Return one Gymnasium env, not a vector env."
         )
     if shortcuts:
-        reuse_views(env)
+        reuse_views(env, untouched=can_copy(env))
     return env
 
 

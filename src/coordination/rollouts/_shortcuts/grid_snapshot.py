@@ -69,12 +69,12 @@ class GridSnapshot:
         self.codes = bytes([EMPTY if item is None else code_of(item) for item in cells])
         self.stock = FOREIGN not in self.codes
 
-    def matches(self, grid: Any) -> bool:
+    def matches(self, grid: Any, recolours: bool) -> bool:
         """Whether the grid holds the same objects, with the same colours and door states."""
         return (
             self._cells == grid.grid
             and self.width == grid.width
-            and self._colours == [item.color for item in self._items]
+            and (not recolours or self._colours == [item.color for item in self._items])
             and (
                 not self._doors
                 or self._door_states == [(door.is_open, door.is_locked) for door in self._doors]
@@ -98,13 +98,16 @@ class GridSnapshot:
 _snapshots: dict[int, GridSnapshot] = {}
 
 
-def snapshot_of(level: Any) -> GridSnapshot:
-    """The snapshot of an unwrapped env's grid as it is now."""
+def snapshot_of(level: Any, recolours: bool = True) -> GridSnapshot:
+    """The snapshot of an unwrapped env's grid as it is now.
+
+    Checking colours is most of the cost. Skip it only if nothing `recolours` an object in place.
+    """
     grid = level.grid
     snapshot = _snapshots.get(id(level))
     if snapshot is None:
         weakref.finalize(level, _snapshots.pop, id(level), None)
-    elif snapshot.matches(grid):
+    elif snapshot.matches(grid, recolours):
         return snapshot
     snapshot = _snapshots[id(level)] = GridSnapshot(grid)
     return snapshot

@@ -20,15 +20,16 @@ images: dict[tuple[bytes, int, int, bool], np.ndarray] = {}
 class CachedViews:
     """Stands in for one env's `gen_obs`, and returns exactly what that would."""
 
-    def __init__(self, level: Any) -> None:
+    def __init__(self, level: Any, recolours: bool) -> None:
         self.level = level
+        self.recolours = recolours
 
     def __call__(self) -> dict[str, Any]:
         level = self.level
         grid = level.grid
         if type(grid) is not Grid:
             return MiniGridEnv.gen_obs(level)
-        snapshot = snapshot_of(level)
+        snapshot = snapshot_of(level, self.recolours)
         carried = code_of(level.carrying)
         x, y = level.agent_pos
         x, y, direction = int(x), int(y), level.agent_dir

@@ -10,11 +10,12 @@ import gymnasium as gym
 _VIEW_METHODS = ("gen_obs", "gen_obs_grid", "get_view_exts")
 
 
-def reuse_views(env: gym.Env) -> None:
+def reuse_views(env: gym.Env, *, untouched: bool = False) -> None:
     """Make a MiniGrid env take its views from a cache shared by the process.
 
     Other envs, and those with view code of their own, are left alone. Deep copies and pickles of
     the env keep the shortcut; a shallow copy would go on showing the original's views.
+    `untouched` promises that only stock code will handle the env, which saves a check.
     """
     module = sys.modules.get("minigrid.minigrid_env")
     level: Any = env.unwrapped
@@ -26,7 +27,7 @@ def reuse_views(env: gym.Env) -> None:
 
     from coordination.rollouts._shortcuts.view_cache import CachedViews
 
-    level.gen_obs = CachedViews(level)
+    level.gen_obs = CachedViews(level, recolours=not untouched)
 
 
 def clear_views() -> None:
