@@ -58,7 +58,7 @@ class LogitScorer(_NamedScorer):
                 f"meaning for it: action_variance (of a posterior), {_ANYWHERE}."
             )
         variance = self.temperature * states.prediction.std.astype(np.float64) ** 2
-        return -0.5 * np.log(2 * np.pi * np.e * variance).sum(axis=1)
+        return -0.5 * (np.log(2 * np.pi * variance) + 1).sum(axis=1)
 
 
 class BayesianScorer(_NamedScorer):
