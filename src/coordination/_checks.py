@@ -4,6 +4,7 @@ import difflib
 import importlib
 import math
 import numbers
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -61,6 +62,11 @@ def check_count(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
+def check_expert_given(expert: Any) -> None:
+    if expert is None:
+        raise TypeError("The expert is None. Give an SB3 model, a function or an expert object.")
+
+
 def check_seeds(seeds: Any) -> list[int]:
     if not isinstance(seeds, Iterable) or isinstance(seeds, str):
         raise ValueError(
@@ -70,6 +76,10 @@ def check_seeds(seeds: Any) -> list[int]:
     if not checked:
         raise ValueError("No seeds were given. Pass one for each episode, such as range(256).")
     return checked
+
+
+def is_import_path(text: str) -> bool:
+    return re.fullmatch(r"[\w.]+:[\w.]+", text) is not None
 
 
 def import_object(path: str, folder: Path | None = None) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 
-from coordination._checks import unknown_name
+from coordination._checks import is_import_path, unknown_name
 from coordination.rules._prediction_scores import BAYESIAN_SCORES
 from coordination.rules._registry import SCORE_NAMES
 
@@ -22,10 +22,6 @@ _BUILT_IN = (
     *(f"{posterior}:{score}" for posterior in POSTERIORS for score in BAYESIAN_SCORES),
 )
 _FAMILIES = {name.partition(":")[0] for name in _BUILT_IN if ":" in name}
-
-
-def is_import_path(text: str) -> bool:
-    return re.fullmatch(r"[\w.]+:[\w.]+", text) is not None
 
 
 def method_name(text: str) -> str:

@@ -13,8 +13,7 @@ from typing import Any
 
 import cloudpickle
 
-from coordination._checks import import_object, nearest_name
-from coordination.benchmark._methods import is_import_path
+from coordination._checks import import_object, is_import_path, nearest_name
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from coordination._checks import import_object, unknown_name
+from coordination._checks import import_object, is_import_path, unknown_name
 from coordination.rollouts._batches import RunOptions
 from coordination.rollouts._envs import env_maker
 from coordination.rollouts._pool import Pool
@@ -71,7 +71,7 @@ def parse_seeds(text: str) -> list[int]:
 
 
 def _is_import_path(text: str) -> bool:
-    return bool(re.fullmatch(r"[\w.]+:[\w.]+", text)) and not Path(text).exists()
+    return is_import_path(text) and not Path(text).exists()
 
 
 def imported(path: str) -> Any:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from coordination import metrics
-from coordination._checks import check_seeds
+from coordination._checks import check_expert_given, check_seeds
 from coordination.calibration._candidates import fitted_scorers, listed_scores
 from coordination.policies._actions import Choices, Continuous, OneChoice
 from coordination.rollouts._batches import RunOptions
@@ -137,8 +137,7 @@ def diagnose(
     seeds = check_seeds(seeds)
     if len(seeds) < 2:
         raise ValueError("diagnose() fits on one half of the seeds. Give two or more.")
-    if expert is None:
-        raise TypeError("The expert is None. Give an SB3 model, a function or an expert object.")
+    check_expert_given(expert)
     fitted_on, judged = seeds[: len(seeds) // 2], seeds[len(seeds) // 2 :]
     fit, train = (
         explore(make_train_env, novice, seeds=half, deterministic=deterministic, **options)

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import closing
 from typing import Any, TypedDict, TypeVar, Unpack
 
-from coordination._checks import check_count, nearest_name
+from coordination._checks import check_count, check_expert_given, nearest_name
 from coordination._parallel import process_pool
 from coordination._progress import progress_bar
 from coordination.policies._adapt import portable
@@ -137,8 +137,7 @@ def play_rules(
     **options: Unpack[RunOptions],
 ) -> Outcomes:
     """Every rule on every seed. Equal rules are played once."""
-    if expert is None:
-        raise TypeError("The expert is None. Give an SB3 model, a function or an expert object.")
+    check_expert_given(expert)
     position: dict[HelpRule, int] = {}
     rows = [position.setdefault(check_rule(rule), len(position)) for rule in rules]
     parts = in_batches(Runner.play, make_env, novice, expert, list(position), seeds, options, label)

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import gymnasium as gym
 import numpy as np
 
-from coordination._checks import check_non_negative
+from coordination._checks import check_expert_given, check_non_negative
 from coordination._observations import map_leaves
 from coordination._streams import Stream, derived_key, episode_key
 from coordination.rules._decision import Decision, Lanes, decide
@@ -64,10 +64,7 @@ class Desk:
         masks: Callable[[], np.ndarray] | None = None,
         adapt: Callable[[Any], Any] | None = None,
     ) -> None:
-        if expert is None:
-            raise TypeError(
-                "The expert is None. Give an SB3 model, a function or an expert object."
-            )
+        check_expert_given(expert)
         self.cost = check_non_negative("cost", cost)
         self.switch_cost = check_non_negative("switch_cost", switch_cost)
         self._env, self._masks, self._adapt = env, masks, adapt
