@@ -44,6 +44,19 @@ VARIANTS = [
     ("RecurrentPPO", "discrete", {"network": {"n_lstm_layers": 2}}),
     ("RecurrentPPO", "discrete", {"network": {"enable_critic_lstm": False}}),
     ("RecurrentPPO", "discrete", {"network": {"enable_critic_lstm": False, "shared_lstm": True}}),
+    ("RecurrentPPO", "discrete", {"network": {"lstm_kwargs": {"bias": False}}}),
+    ("DQN", "discrete", {"network": {"net_arch": []}}),
+    ("SAC", "box", {"view": "Cnn", "network": {"share_features_extractor": True}}),
+    ("TD3", "box", {"network": {"n_critics": 1}}),
+    # Stock layers run in NumPy. Another activation takes each family through torch.
+    *((name, SPACES[name][-1], {"network": {"activation_fn": torch.nn.ELU}}) for name in SPACES),
+    *(
+        ("RecurrentPPO", "discrete", {"network": {"activation_fn": torch.nn.ELU} | critic})
+        for critic in (
+            {"enable_critic_lstm": False},
+            {"enable_critic_lstm": False, "shared_lstm": True},
+        )
+    ),
 ]
 pytestmark = pytest.mark.filterwarnings("ignore:The chosen rule is no better")
 close = np.testing.assert_allclose
@@ -178,10 +191,26 @@ def test_sampled_box_actions_are_distributed_as_sb3s(algorithm):
     assert ks_2samp(ours, theirs).statistic.max() < 0.07
 
 
-def test_outputs_do_not_depend_on_the_batch_size():
-    model = opinionated(new_model("PPO", Drift(), network={"net_arch": [128, 128]}))
-    alone, together = (explore(Drift, model, seeds=range(40), batch_size=n) for n in (1, 40))
-    np.testing.assert_array_equal(alone.logits, together.logits)
+@pytest.mark.parametrize("activation", [torch.nn.Tanh, torch.nn.ELU])
+@pytest.mark.parametrize("algorithm", ["PPO", "RecurrentPPO", "QRDQN", "SAC", "TD3"])
+def test_outputs_do_not_depend_on_the_batch_size(algorithm, activation):
+    make_env = drift(SPACES[algorithm][0])
+    network = {"net_arch": [128, 128], "activation_fn": activation}
+    model = opinionated(new_model(algorithm, make_env(), network=network))
+    alone, together = (explore(make_env, model, seeds=range(40), batch_size=n) for n in (1, 40))
+    for name in ("logits", "mean", "std", "features", "value"):
+        np.testing.assert_array_equal(getattr(alone, name), getattr(together, name))
+
+
+@pytest.mark.parametrize("algorithm", SPACES)
+def test_a_policy_follows_weights_that_change_in_place(algorithm):
+    make_env = drift(SPACES[algorithm][0])
+    model = new_model(algorithm, make_env())
+    policy = SB3Policy(model)
+    before = explore(make_env, policy, seeds=[0]).features[0]
+    opinionated(model)
+    after, fresh = (explore(make_env, each, seeds=[0]).features[0] for each in (policy, model))
+    assert after.tolist() == fresh.tolist() != before.tolist()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -18,7 +18,7 @@ from coordination.policies._inference import has_float64, inference
 from coordination.policies._protocol import Context, Prediction
 from coordination.policies._sb3_heads import acts_on_q_values, head_of
 from coordination.policies._sb3_inputs import Input, Normalizer
-from coordination.policies._sb3_mlp import PlainMlp
+from coordination.policies._sb3_mlp import numpy_head_of
 
 
 class SB3Policy:
@@ -50,7 +50,7 @@ class SB3Policy:
         self._policy = policy
         self._head = head_of(policy)
         self._batch_invariant = batch_invariant
-        self._mlp = PlainMlp.of(policy) if batch_invariant else None
+        self._numpy_head = numpy_head_of(policy) if batch_invariant else None
         self._weight = next(policy.parameters())
         self._frames = _frame_stack(model, frame_stack)
         space = policy.observation_space
@@ -99,8 +99,8 @@ class SB3Policy:
         return prediction
 
     def _forward(self, inputs: dict[Any, np.ndarray], context: Context) -> Prediction:
-        if self._mlp is not None and self._weight.is_cpu:
-            return self._mlp.predict(inputs, context)
+        if self._numpy_head is not None and self._weight.is_cpu:
+            return self._numpy_head(inputs, context)
         device = self._weight.device
         tensors = {name: torch.as_tensor(batch, device=device) for name, batch in inputs.items()}
         with inference(self.modules, self._batch_invariant and has_float64(self._weight)):

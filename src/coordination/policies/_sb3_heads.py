@@ -18,7 +18,7 @@ from coordination.policies._protocol import Context, Prediction
 Head = Callable[[Any, Any, Context], Prediction]
 
 
-def _preprocessed(policy: Any, observations: Any) -> Any:
+def preprocessed(policy: Any, observations: Any) -> Any:
     return preprocess_obs(observations, policy.observation_space, policy.normalize_images)
 
 
@@ -47,8 +47,8 @@ def _actor_critic_output(policy: Any, actor_input: torch.Tensor, critic_input: A
     return prediction
 
 
-def extracted(policy: Any, observations: Any, for_critic: bool) -> tuple[torch.Tensor, Any]:
-    inputs = _preprocessed(policy, observations)
+def _extracted(policy: Any, observations: Any, for_critic: bool) -> tuple[torch.Tensor, Any]:
+    inputs = preprocessed(policy, observations)
     for_actor = policy.pi_features_extractor(inputs)
     if not for_critic:
         return for_actor, None
@@ -57,12 +57,12 @@ def extracted(policy: Any, observations: Any, for_critic: bool) -> tuple[torch.T
 
 
 def _actor_critic(policy: Any, observations: Any, context: Context) -> Prediction:
-    return _actor_critic_output(policy, *extracted(policy, observations, context.wants_value))
+    return _actor_critic_output(policy, *_extracted(policy, observations, context.wants_value))
 
 
 def _recurrent(policy: Any, observations: Any, context: Context) -> Prediction:
     # The critic's memory must advance at every step, whether or not its value is wanted now.
-    for_actor, for_critic = extracted(policy, observations, for_critic=True)
+    for_actor, for_critic = _extracted(policy, observations, for_critic=True)
     shape = (4, policy.lstm_actor.num_layers, policy.lstm_actor.hidden_size)
     blank = np.zeros(shape, dtype=np.float32)
     rows = np.stack([blank if state is None else state for state in context.states], axis=2)
@@ -90,7 +90,7 @@ def _q_values(policy: Any, observations: Any, context: Context) -> Prediction:
     quantiles = hasattr(policy, "quantile_net")
     network = policy.quantile_net if quantiles else policy.q_net
     *body, last = network.quantile_net if quantiles else network.q_net
-    hidden = _through(body, network.features_extractor(_preprocessed(network, observations)))
+    hidden = _through(body, network.features_extractor(preprocessed(network, observations)))
     output = last(hidden)
     if quantiles:
         output = output.view(len(hidden), network.n_quantiles, -1).mean(dim=1)
@@ -102,7 +102,7 @@ def _squashed_actor(policy: Any, observations: Any, context: Context) -> Predict
     from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 
     actor = policy.actor
-    inputs = actor.features_extractor(_preprocessed(actor, observations))
+    inputs = actor.features_extractor(preprocessed(actor, observations))
     std = None
     if hasattr(actor, "latent_pi"):
         hidden = actor.latent_pi(inputs)
