@@ -1,5 +1,6 @@
 """Worker processes behind `concurrent.futures`."""
 
+import gc
 import os
 import threading
 import time
@@ -40,3 +41,18 @@ def process_pool(workers: int) -> Iterator[Executor]:
         yield pool
     finally:
         pool.shutdown(kill_workers=True)
+
+
+@contextmanager
+def loading_for_good() -> Iterator[None]:
+    """In a worker, hide what is loaded from the garbage collector.
+
+    A full collection of torch's objects takes a tenth of a second, and without psutil loky starts
+    one every second.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

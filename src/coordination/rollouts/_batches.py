@@ -8,7 +8,7 @@ from contextlib import closing
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from coordination._checks import check_count, check_expert_given, nearest_name
-from coordination._parallel import process_pool
+from coordination._parallel import loading_for_good, process_pool
 from coordination._progress import progress_bar
 from coordination.policies._adapt import portable
 from coordination.rollouts._envs import EnvSource, env_maker
@@ -52,8 +52,9 @@ def _work(recipe: bytes, task: Callable[[Runner, Sequence[int]], T], seeds: Sequ
 
     global _worker_runner  # A worker serves one job, and keeps its caches between batches.
     if _worker_runner is None:
-        arguments, keywords = cloudpickle.loads(recipe)
-        _worker_runner = Runner(*arguments, **keywords)
+        with loading_for_good():
+            arguments, keywords = cloudpickle.loads(recipe)
+            _worker_runner = Runner(*arguments, **keywords)
     return _watched(task, _worker_runner, seeds)
 
 
