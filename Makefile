@@ -18,7 +18,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.installed $(DUOAI)/.installed
+bench: $(VENV)/.installed-dev $(DUOAI)/.installed
 	$(BIN)/python benchmarks/speed/compare.py $(DUOAI)/bin/python
 
 $(VENV)/.installed: pyproject.toml constraints.txt

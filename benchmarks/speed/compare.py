@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from statistics import median
 
 from coordination.cli._output import print_table
 
@@ -74,9 +75,14 @@ def main(python):
         step = ours("steps", task, 3000, repeats=1)
         microseconds = 1e6 * step["seconds"], 1e6 * step["unwrapped_seconds"]
         compare(f"{task} step (µs): wrapped / predict loop", *microseconds, "<= 1")
-    alone, pair = (ours("workers", "minigrid", count, repeats=1) for count in (1, 2))
-    assert alone["return"] == pair["return"], "The number of workers changed a result."
-    compare("one worker / two workers", alone["seconds"], pair["seconds"], ">= 1.6")
+    for family, (bare, wide, narrow) in run(sys.executable, "families.py").items():
+        compare(f"{family} step (µs): wrapped / predict loop", wide, bare, "<= 1")
+        compare(f"{family} step (µs): the same, not batch-invariant", narrow, bare, "")
+    # Interleaved, so that both feel the same drift of the machine.
+    jobs = [ours("workers", "minigrid", count, repeats=1) for count in (1, 2) * 3]
+    assert len({job["return"] for job in jobs}) == 1, "The number of workers changed a result."
+    alone, pair = (median(job["seconds"] for job in jobs[first::2]) for first in (0, 1))
+    compare("one worker / two workers", alone, pair, ">= 1.6")
     for task in ("minigrid", "cartpole"):
         both = ours("episodes", task, 128, repeats=1)
         compare(f"{task}: 1,280 / 128 episodes", *both["seconds"][::-1], "<= 11")

@@ -93,22 +93,29 @@ def workers(make_train, team, count):
 
 
 def episodes(make_train, team, count):
-    """Short runs between long ones, so that both feel the same drift of the machine."""
+    """One long run beside its seeds in ten short runs, so that both play the same episodes."""
 
-    def play(number):
+    def play(seeds):
         clear_views()
-        return evaluate(*team, RULE, seeds=range(number))
+        return evaluate(*team, RULE, seeds=seeds)
 
-    def peak(number):
+    def peak(seeds):
         tracemalloc.start()
-        play(number)
+        play(seeds)
         bytes_ = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return bytes_
 
-    sizes = (count, 10 * count)
-    rounds = [[timed(partial(play, size))[0] for size in sizes] for _ in range(3)]
-    return {"seconds": np.median(rounds, axis=0).tolist(), "peak_bytes": [*map(peak, sizes)]}
+    def seconds(runs):
+        return np.mean([timed(partial(play, seeds))[0] for seeds in runs])
+
+    whole = range(10 * count)
+    parts = [whole[start : start + count] for start in whole[::count]]
+    rounds = [(seconds(parts), seconds([whole])) for _ in range(3)]
+    return {
+        "seconds": np.median(rounds, axis=0).tolist(),
+        "peak_bytes": [peak(parts[0]), peak(whole)],
+    }
 
 
 def main(job, task, number=1):
