@@ -1,15 +1,19 @@
+import copy
 import subprocess
 import sys
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.wrappers import TransformObservation
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
+from coordination import explore
 from coordination.minigrid import (
     RECIPE_ENVS,
     MissionTokens,
@@ -25,10 +29,14 @@ from coordination.rollouts._shortcuts.views import reuse_views
 DOOR_KEY, GO_TO = "MiniGrid-DoorKey-5x5-v0", "BabyAI-GoToLocal-v0"
 
 
-def features(env, observation, **policy_kwargs):
+def new_policy(env, **policy_kwargs):
     recipe = ppo_recipe(env.observation_space)
     recipe["policy_kwargs"].update(policy_kwargs)
-    policy = PPO(env=env, **{**recipe, "n_steps": 256}).policy
+    return PPO(env=env, **{**recipe, "n_steps": 256}).policy
+
+
+def features(env, observation, **policy_kwargs):
+    policy = new_policy(env, **policy_kwargs)
     return policy.extract_features(policy.obs_to_tensor(observation)[0])[0].numpy()
 
 
@@ -97,6 +105,30 @@ def test_unscaled_images_are_refused():
     env = make_env(DOOR_KEY)
     with pytest.raises(ValueError, match="normalize_images"):
         features(env, env.reset(seed=0)[0], normalize_images=False)
+
+
+class Doubled(OneHotGrid):
+    def forward(self, observations):
+        return 2 * super().forward(observations)
+
+
+@pytest.mark.parametrize("extractor", [OneHotGrid, Doubled])
+@pytest.mark.parametrize(("env_id", "view"), [(DOOR_KEY, 3), (DOOR_KEY, 7), (GO_TO, 7)])
+def test_a_novice_sees_the_features_that_sb3_computes(env_id, view, extractor):
+    make = partial(make_env, env_id, agent_view_size=view, max_steps=20)
+    # Without hidden layers, the novice's features are the extractor's.
+    policy = new_policy(make(), net_arch=[], features_extractor_class=extractor)
+    pool = explore(make, policy, seeds=range(4))
+    expected = policy.extract_features(policy.obs_to_tensor(pool.observations)[0])
+    np.testing.assert_array_equal(pool.features, expected)
+
+
+def test_a_novice_refuses_images_that_are_not_categories():
+    env = make_env(DOOR_KEY)
+    bright = TransformObservation(env, lambda image: image + 20, env.observation_space)
+    for seen, policy in ((bright, new_policy(env)), (env, new_policy(env, normalize_images=False))):
+        with pytest.raises(ValueError, match="not MiniGrid categories"):
+            explore(partial(copy.deepcopy, seen), policy, seeds=[0])
 
 
 def test_ppo_trains_on_missions_and_loads_again(tmp_path):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -60,3 +62,14 @@ class OneHotGrid(BaseFeaturesExtractor):
         features = image.new_zeros(len(image), self.features_dim)
         columns = self._offsets + (categories - 1).clamp_(min=0)
         return features.scatter_(1, columns, (categories > 0).to(features.dtype))
+
+    def _of_raw_images(self, images: np.ndarray) -> np.ndarray | None:
+        """`forward` without torch's overhead, for unscaled images. None if it would refuse them."""
+        buffers: Any = self._buffers  # Module.__getattr__ is slow.
+        categories = images.reshape(len(images), -1)
+        if (categories >= buffers["_sizes"].numpy()).any():
+            return None
+        rows, cells = categories.nonzero()
+        features = np.zeros((len(images), self.features_dim), np.float32)
+        features[rows, buffers["_offsets"].numpy()[cells] + categories[rows, cells] - 1] = 1.0
+        return features

@@ -23,7 +23,7 @@ def _rounded(values: np.ndarray) -> np.ndarray:
 
 
 class _Extractor:
-    """A features extractor. It runs in torch unless it only flattens."""
+    """A features extractor. It runs in torch unless it only flattens or has a NumPy form."""
 
     def __init__(self, owner: Any, module: Any) -> None:
         self._owner, self._module = owner, module
@@ -35,10 +35,16 @@ class _Extractor:
             and isinstance(space, spaces.Box)
             and not is_image_space(space)
         )
+        # Not inherited: a subclass may have a forward of its own.
+        self._reads_raw_images = "_of_raw_images" in vars(type(module)) and owner.normalize_images
 
     def __call__(self, inputs: Inputs) -> np.ndarray:
         if self._only_flattens:
             return _rounded(inputs[None]).reshape(len(inputs[None]), -1)
+        if self._reads_raw_images and None in inputs and inputs[None].dtype == np.uint8:
+            features = self._module._of_raw_images(inputs[None])
+            if features is not None:
+                return features
         tensors = {name: torch.as_tensor(batch) for name, batch in inputs.items()}
         with inference(self._modules, self._has_weights):
             return to_numpy(self._module(preprocessed(self._owner, tensors.get(None, tensors))))
