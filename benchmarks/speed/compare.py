@@ -28,20 +28,31 @@ def run(python, script, *arguments):
     return result
 
 
-def ours(*arguments, repeats=3):
-    results = [run(sys.executable, "our_side.py", *arguments) for _ in range(repeats)]
-    return sorted(results, key=lambda result: result.get("seconds", 0))[repeats // 2]
+def ours(*arguments):
+    return run(sys.executable, "our_side.py", *arguments)
 
 
-def duoai_at_its_best(python, task):
+def duoais_best_envs(python, task):
     """Tries numbers of envs until one is clearly slower than the best."""
     times = {}
     for envs in ENV_COUNTS[task]:
         times[envs] = run(python, "duoai_side.py", task, 1, envs)["seconds"]
         if times[envs] > 1.15 * min(times.values()):
             break
-    best = min(times, key=times.get)
-    return best, times[best]
+    return min(times, key=times.get)
+
+
+def in_turns(python, task, scores, envs, turns, jobs=("pipeline",)):
+    """Median seconds of DuoAI, then of each job. Ours run before and after each of DuoAI's."""
+    theirs, rounds = [], []
+    for turn in range(turns + 1):
+        if turn:
+            theirs.append(run(python, "duoai_side.py", task, scores, envs)["seconds"])
+        rounds += ([ours(job, task, scores) for job in jobs] for _ in range(2))
+    returns = {result["return"] for results in rounds for result in results}
+    assert len(returns) == 1, "A shortcut changed a result."
+    by_job = zip(*rounds, strict=True)
+    return median(theirs), *(median(each["seconds"] for each in job) for job in by_job)
 
 
 def main(python):
@@ -51,40 +62,32 @@ def main(python):
         rows.append((work, top, bottom, top / bottom, target))
 
     for task in ("minigrid", "cartpole"):
-        ours("train", task, repeats=1)
-    envs, theirs = duoai_at_its_best(python, "minigrid")
-    fast = ours("pipeline", "minigrid", 1, repeats=5)
-    compare(f"one score: DuoAI ({envs} envs) / ours", theirs, fast["seconds"], ">= 15")
-    theirs_five = run(python, "duoai_side.py", "minigrid", 5, envs)["seconds"]
-    compare(
-        "five scores: DuoAI / ours",
-        theirs_five,
-        ours("pipeline", "minigrid", 5, repeats=5)["seconds"],
-        ">= 40",
-    )
-    for job, label in (("replayed", "in a user's wrapper"), ("plain", "without shortcuts")):
-        other = ours(job, "minigrid", 1, repeats=1)
-        assert other["return"] == fast["return"], "A shortcut changed a result."
-        compare(f"one score: DuoAI / ours {label}", theirs, other["seconds"], "")
-    costs = ours("costs", "minigrid", 6, repeats=1)
+        ours("train", task)
+    envs = duoais_best_envs(python, "minigrid")
+    jobs = ("pipeline", "replayed", "plain")
+    theirs, fast, replayed, plain = in_turns(python, "minigrid", 1, envs, 3, jobs)
+    compare(f"one score: DuoAI ({envs} envs) / ours", theirs, fast, ">= 15")
+    compare("one score: DuoAI / ours in a user's wrapper", theirs, replayed, "")
+    compare("one score: DuoAI / ours without shortcuts", theirs, plain, "")
+    compare("five scores: DuoAI / ours", *in_turns(python, "minigrid", 5, envs, 1), ">= 40")
+    costs = ours("costs", "minigrid", 6)
     compare("six costs / one cost", costs["seconds"], costs["first_cost_seconds"], "<= 1.1")
-    envs, theirs = duoai_at_its_best(python, "cartpole")
-    cartpole = ours("pipeline", "cartpole", 1)["seconds"]
-    compare(f"CartPole: DuoAI ({envs} envs) / ours", theirs, cartpole, ">= 3")
+    envs = duoais_best_envs(python, "cartpole")
+    cartpole = in_turns(python, "cartpole", 1, envs, 3)
+    compare(f"CartPole: DuoAI ({envs} envs) / ours", *cartpole, ">= 3")
     for task in ("minigrid", "cartpole"):
-        step = ours("steps", task, 3000, repeats=1)
-        microseconds = 1e6 * step["seconds"], 1e6 * step["unwrapped_seconds"]
+        microseconds = ours("steps", task, 15_000)["microseconds"]
         compare(f"{task} step (µs): wrapped / predict loop", *microseconds, "<= 1")
     for family, (bare, wide, narrow) in run(sys.executable, "families.py").items():
         compare(f"{family} step (µs): wrapped / predict loop", wide, bare, "<= 1")
         compare(f"{family} step (µs): the same, not batch-invariant", narrow, bare, "")
     # Interleaved, so that both feel the same drift of the machine.
-    jobs = [ours("workers", "minigrid", count, repeats=1) for count in (1, 2) * 3]
+    jobs = [ours("workers", "minigrid", count) for count in (1, 2) * 3]
     assert len({job["return"] for job in jobs}) == 1, "The number of workers changed a result."
     alone, pair = (median(job["seconds"] for job in jobs[first::2]) for first in (0, 1))
     compare("one worker / two workers", alone, pair, ">= 1.6")
     for task in ("minigrid", "cartpole"):
-        both = ours("episodes", task, 128, repeats=1)
+        both = ours("episodes", task, 128)
         compare(f"{task}: 1,280 / 128 episodes", *both["seconds"][::-1], "<= 11")
         compare(f"{task}: their peak MB", *(n / 1e6 for n in both["peak_bytes"][::-1]), "")
     print_table("Seconds, unless stated", ("work", "first", "second", "ratio", "target"), rows)

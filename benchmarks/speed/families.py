@@ -4,18 +4,18 @@ The networks are untrained and the rule never asks, so both loops run one networ
 """
 
 import json
-import time
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import TransformObservation
+from loops import microseconds_a_step, unwrapped, wrapped
 from sb3_contrib import QRDQN, RecurrentPPO
 from stable_baselines3 import DQN, PPO, SAC, TD3
 
 from coordination import HelpRequestWrapper, HelpRule
 from coordination.policies import SB3Policy
 
-STEPS, ROUNDS = 300, 9
+STEPS = 3000
 SMALL_BUFFER = {"buffer_size": 100}
 
 
@@ -45,49 +45,23 @@ FAMILIES = {
 }
 
 
-def unwrapped(make_env, model):
-    env, state = make_env(), None
-    observation, _ = env.reset(seed=0)
-    while True:
-        action, state = model.predict(observation, state)
-        observation, _, terminated, truncated, _ = env.step(action)
-        if terminated or truncated:
-            (observation, _), state = env.reset(), None
-        yield
-
-
-def wrapped(make_env, novice, score):
-    bare, rule = make_env(), HelpRule(score, -np.inf)
-    env = HelpRequestWrapper(bare, novice, lambda _: bare.action_space.sample(), rule)
-    env.reset(seed=0)
-    while True:
-        _, _, terminated, truncated, _ = env.step(env.propose())
-        if terminated or truncated:
-            env.reset()
-        yield
-
-
-def microseconds(steps):
-    start = time.perf_counter()
-    for _ in range(STEPS):
-        next(steps)
-    return 1e6 * (time.perf_counter() - start) / STEPS
+def never_asking(env, novice, score):
+    rule = HelpRule(score, -np.inf)
+    return wrapped(HelpRequestWrapper(env, novice, lambda _: env.action_space.sample(), rule))
 
 
 def main():
-    medians = {}
+    times = {}
     for name, (algorithm, policy, make_env, options) in FAMILIES.items():
         model = algorithm(policy, make_env(), seed=0, device="cpu", **options)
         score = "random" if algorithm is TD3 else "entropy"  # TD3 has no distribution.
-        loops = (
-            unwrapped(make_env, model),
-            wrapped(make_env, model, score),
-            wrapped(make_env, SB3Policy(model, batch_invariant=False), score),
+        times[name] = microseconds_a_step(
+            STEPS,
+            unwrapped(make_env(), model),
+            never_asking(make_env(), model, score),
+            never_asking(make_env(), SB3Policy(model, batch_invariant=False), score),
         )
-        # Interleaved, so that all feel the same drift of the machine.
-        rounds = [[*map(microseconds, loops)] for _ in range(ROUNDS)]
-        medians[name] = np.median(rounds, axis=0).tolist()
-    print(json.dumps(medians))
+    print(json.dumps(times))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 from jobs import COST, EPISODES, SCORES, TASKS, checkpoints
+from loops import microseconds_a_step, unwrapped, wrapped
 
 from coordination import HelpRequestWrapper, HelpRule, calibrate, evaluate, explore
 from coordination.policies import load_model
@@ -63,25 +64,9 @@ def costs(make_train, team, count):
 
 def steps(make_train, team, count):
     make_env, novice, expert = team
-    bare, wrapped = make_env(), HelpRequestWrapper(make_env(), novice, expert, RULE, cost=COST)
-
-    def loop(env, choose):
-        observation, _ = env.reset(seed=0)
-        for _ in range(count):
-            observation, _, terminated, truncated, _ = env.step(choose(observation))
-            if terminated or truncated:
-                observation, _ = env.reset()
-
-    # Interleaved, so that both feel the same drift of the machine.
-    rounds = [
-        (
-            timed(lambda: loop(bare, lambda observation: novice.predict(observation)[0]))[0],
-            timed(lambda: loop(wrapped, lambda _: wrapped.propose()))[0],
-        )
-        for _ in range(5)
-    ]
-    unwrapped, ours = np.median(rounds, axis=0) / count
-    return {"seconds": ours, "unwrapped_seconds": unwrapped, "help_rate": wrapped.help_rate}
+    env = HelpRequestWrapper(make_env(), novice, expert, RULE, cost=COST)
+    times = microseconds_a_step(count, wrapped(env), unwrapped(make_env(), novice))
+    return {"microseconds": times, "help_rate": env.help_rate}
 
 
 def workers(make_train, team, count):
