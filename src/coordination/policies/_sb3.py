@@ -34,7 +34,7 @@ class SB3Policy:
         deterministic: Act greedily. By default only DQN and QRDQN do: Q-values are not logits
             of the policy that they learned.
         batch_invariant: Compute in float64, so that results do not depend on the batch size.
-            False is quicker for large networks.
+            False is quicker for convolutional networks.
     """
 
     def __init__(
