@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 from statistics import median
 
+from coordination._parallel import ONE_THREAD
 from coordination.cli._output import print_table
 
 HERE = Path(__file__).parent
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 # Each from the end where DuoAI is quickest: it steps finished episodes along with the rest, which
 # wastes most on MiniGrid, where their lengths differ widely.
 ENV_COUNTS = {"minigrid": (1, 2, 4, 8, 16, 32, 64), "cartpole": (64, 32, 16, 8, 4, 2, 1)}

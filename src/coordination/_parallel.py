@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 # loky takes a worker that grows for a leak, and would restart it with its caches lost.
 _NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 
@@ -35,7 +35,7 @@ def process_pool(workers: int) -> Iterator[Executor]:
     from loky import ProcessPoolExecutor
 
     pool = ProcessPoolExecutor(
-        workers, env=_ONE_THREAD | _NO_RESTARTS, initializer=_follow_parent, initargs=(os.getpid(),)
+        workers, env=ONE_THREAD | _NO_RESTARTS, initializer=_follow_parent, initargs=(os.getpid(),)
     )
     try:
         yield pool

@@ -86,14 +86,20 @@ def _through(layers: Any, inputs: torch.Tensor) -> torch.Tensor:
     return inputs
 
 
+def q_network(policy: Any) -> tuple[Any, list[Any], int]:
+    """The network, its layers after the extractor, and its quantiles for each action (DQN: 1)."""
+    if hasattr(policy, "quantile_net"):
+        network = policy.quantile_net
+        return network, [*network.quantile_net], network.n_quantiles
+    return policy.q_net, [*policy.q_net.q_net], 1
+
+
 def _q_values(policy: Any, observations: Any, context: Context) -> Prediction:
-    quantiles = hasattr(policy, "quantile_net")
-    network = policy.quantile_net if quantiles else policy.q_net
-    *body, last = network.quantile_net if quantiles else network.q_net
+    network, (*body, last), quantiles = q_network(policy)
     hidden = _through(body, network.features_extractor(preprocessed(network, observations)))
     output = last(hidden)
-    if quantiles:
-        output = output.view(len(hidden), network.n_quantiles, -1).mean(dim=1)
+    if quantiles > 1:
+        output = output.view(len(hidden), quantiles, -1).mean(dim=1)
     values = to_numpy(output)
     return Prediction(logits=values, features=to_numpy(hidden), value=values.max(axis=1))
 

@@ -13,7 +13,7 @@ from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 from coordination.policies._inference import inference, to_numpy
 from coordination.policies._numpy_layers import is_plain, lstm_step, through
 from coordination.policies._protocol import Context, Prediction
-from coordination.policies._sb3_heads import acts_on_q_values, preprocessed
+from coordination.policies._sb3_heads import acts_on_q_values, preprocessed, q_network
 
 Inputs = dict[Any, np.ndarray]
 
@@ -112,11 +112,8 @@ class _Recurrent(_ActorCritic):
 
 class _QValues:
     def __init__(self, policy: Any) -> None:
-        quantiles = hasattr(policy, "quantile_net")
-        network = policy.quantile_net if quantiles else policy.q_net
-        self._quantiles = network.n_quantiles if quantiles else 1
+        network, self.layers, self._quantiles = q_network(policy)
         self._extractor = _Extractor(network, network.features_extractor)
-        self.layers = [*(network.quantile_net if quantiles else network.q_net)]
 
     def __call__(self, inputs: Inputs, context: Context) -> Prediction:
         hidden = through(self.layers[:-1], self._extractor(inputs))

@@ -10,7 +10,7 @@ from coordination._checks import check_count
 from coordination._observations import numeric_leaves
 from coordination.policies._actions import Choices
 from coordination.rules._scorer import Scorer, States, check_input, check_width
-from coordination.scores import KNN, Mahalanobis
+from coordination.scores._distance import KNN, Mahalanobis, distinct_rows
 
 _MOST_SYMBOLS = 64
 
@@ -28,7 +28,7 @@ class KnnScorer(Scorer):
 
     @classmethod
     def fitted(cls, states: States, on: str, k: int) -> Self:
-        distinct = np.unique(states.vectors(on), axis=0)
+        distinct = distinct_rows(np.ascontiguousarray(states.vectors(on), dtype=np.float64))
         if len(distinct) <= check_count("k", k):
             raise ValueError(
                 f"The score {_named(cls._kind, on)!r} with k={k} needs {k + 1} distinct states, "

@@ -26,7 +26,7 @@ class KNN:
         if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
             raise ValueError(f"k must be a whole number of at least 1, not {k!r}.")
         self.k = int(k)
-        self.reference = _distinct_rows(_matrix(reference, "reference"))
+        self.reference = distinct_rows(_matrix(reference, "reference"))
         self.reference.flags.writeable = False
         self._require_rows(self.k, f"k={self.k}")
         self._index = NeighbourIndex(self.reference, self.k)
@@ -136,7 +136,7 @@ def _features(values: ArrayLike, width: int) -> NDArray[np.float64]:
     return array
 
 
-def _distinct_rows(rows: NDArray[np.float64]) -> NDArray[np.float64]:
+def distinct_rows(rows: NDArray[np.float64]) -> NDArray[np.float64]:
     """The first of each set of equal rows, in their original order."""
     # Comparing bytes is much faster than unique(axis=0). Adding 0 turns -0.0 into 0.0.
     as_bytes = (rows + 0.0).view(np.dtype((np.void, rows.itemsize * rows.shape[1])))
