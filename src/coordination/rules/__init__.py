@@ -1,5 +1,15 @@
 """Rules, their scores, and the decision to ask. `coordination` exports the public names."""
 
+from coordination.learning import (
+    ALWAYS,
+    ARMS,
+    FIRST_GUESS,
+    NEVER,
+    PRICE_RANGE,
+    AutoSettings,
+    Experience,
+    check_settings,
+)
 from coordination.rules._batch import History, StepBatch, check_input
 from coordination.rules._conditions import Condition, Options
 from coordination.rules._decide import RuleState, RuleTable, Verdict, decide, reason
@@ -32,16 +42,6 @@ from coordination.rules.builtin import (
     function_name,
     gate_inputs,
     is_detector,
-)
-from coordination.rules.learned import (
-    ALWAYS,
-    ARMS,
-    FIRST_GUESS,
-    NEVER,
-    PRICE_RANGE,
-    AutoSettings,
-    Experience,
-    check_settings,
 )
 
 SCORE_NAMES = tuple(BY_NAME)

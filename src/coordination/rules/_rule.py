@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from coordination._checks import check_threshold, unknown_name
 from coordination._files import PathLike
+from coordination.learning import AutoSettings, Experience, check_settings
 from coordination.rules._conditions import (
     CONDITION_SETTINGS,
     OPTION_SETTINGS,
@@ -17,7 +18,6 @@ from coordination.rules._conditions import (
 from coordination.rules._file import OwnScores, read_rule, write_rule
 from coordination.rules._fitting import make_score, ready_score
 from coordination.rules.builtin import Learning
-from coordination.rules.learned import AutoSettings, Experience, check_settings
 
 
 class HelpRule:

@@ -7,11 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from coordination._checks import check_count
-from coordination.rules._batch import StepBatch
-from coordination.rules._registry import BuiltinScore
-from coordination.rules._score import RecordedSteps
-from coordination.rules.builtin._visits import Stall, Visits
-from coordination.rules.learned import (
+from coordination.learning import (
     AutoSettings,
     Encoder,
     Experience,
@@ -22,6 +18,10 @@ from coordination.rules.learned import (
     choice_sizes,
     read_inputs,
 )
+from coordination.rules._batch import StepBatch
+from coordination.rules._registry import BuiltinScore
+from coordination.rules._score import RecordedSteps
+from coordination.rules.builtin._visits import Stall, Visits
 
 
 class ExactStall(Stall):

@@ -9,6 +9,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from coordination._streams import Stream
+from coordination.learning import (
+    ALWAYS,
+    ARMS,
+    NEVER,
+    AutoSettings,
+    Experience,
+    Record,
+    Steps,
+    action_codes,
+    choice_sizes,
+)
 from coordination.rules._batch import StepBatch
 from coordination.rules._learner import Feedback, Learner
 from coordination.rules._registry import BuiltinScore
@@ -20,17 +31,6 @@ from coordination.rules.builtin._learned import (
     visited,
 )
 from coordination.rules.builtin._visits import Visits
-from coordination.rules.learned import (
-    ALWAYS,
-    ARMS,
-    NEVER,
-    AutoSettings,
-    Experience,
-    Record,
-    Steps,
-    action_codes,
-    choice_sizes,
-)
 
 if TYPE_CHECKING:
     from coordination.rules._rule import HelpRule

@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from coordination._checks import check_count
+from coordination.learning import Network
 from coordination.rules._batch import StepBatch, check_input, check_width
 from coordination.rules._registry import BuiltinScore
 from coordination.rules._score import RecordedSteps
-from coordination.rules.learned import Network
 
 _EMBEDDING = 32
 _CLIP = 5.0

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from coordination.rules.learned._inputs import Encoder, Inputs, Steps
-from coordination.rules.learned._network import Network
+from coordination.learning._inputs import Encoder, Inputs, Steps
+from coordination.learning._network import Network
 
 # Until the returns say otherwise, a correction is worth this many requests.
 _PRIOR_GAIN = 4.0

@@ -1,13 +1,15 @@
 """What a learned score sees of a step, and how that is encoded for its networks."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from coordination._observations import leaves, observation_key
 from coordination.policies import Actions, BoxActions, MultiDiscreteActions
-from coordination.rules._batch import StepBatch
+
+#: A `coordination.StepBatch`, which is defined in the layer above this one.
+StepBatch: TypeAlias = Any
 
 _MOST_ENTRIES = 2048
 _MOST_CATEGORIES = 1024

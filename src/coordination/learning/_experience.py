@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from coordination.rules.learned._arms import ALWAYS, ARMS, FIRST_GUESS, NEVER, Record
-from coordination.rules.learned._inputs import Encoder, Inputs, Steps
-from coordination.rules.learned._model import HelpModel
-from coordination.rules.learned._settings import AutoSettings
+from coordination.learning._arms import ALWAYS, ARMS, FIRST_GUESS, NEVER, Record
+from coordination.learning._inputs import Encoder, Inputs, Steps
+from coordination.learning._model import HelpModel
+from coordination.learning._settings import AutoSettings
 
 # Each of the two stores of steps stays under both.
 _MOST_STEPS = 50_000
