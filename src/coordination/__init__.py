@@ -13,8 +13,9 @@ from coordination.calibration import (
     calibrate_simulated,
 )
 from coordination.ceilings import BestRule, Ceiling, NoCeilingError
-from coordination.core import Answer, CachedExpert, Coordinator, Decision, Episodes, ExpertWarning
+from coordination.core import Coordinator, Episodes
 from coordination.diagnostics import Diagnosis, ScoreDiagnosis, diagnose
+from coordination.experts import Answer, CachedExpert, Decision, ExpertWarning
 from coordination.policies import Proposal
 from coordination.rollouts import Evaluation, Pool, RunawayWarning, evaluate, explore
 from coordination.rules import AutoSettings, Condition, HelpRule, Score, StepBatch, fit_score

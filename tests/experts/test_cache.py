@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from toys import Corridor, go_right
 
 from coordination import Answer, CachedExpert
-from coordination.core._cache_file import question_key
-from coordination.core._dispatch import Dispatcher
+from coordination.experts._cache_file import question_key
+from coordination.experts._dispatch import Dispatcher
 
 EXAMPLE = Path(__file__).parents[1] / "data" / "answers-v1.sqlite"
 EXAMPLE_ANSWERS = [

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coordination import ExpertWarning
-from coordination.core._dispatch import Dispatcher
+from coordination.experts._dispatch import Dispatcher
 
 LONG = 20  # Only ever waited for by a test that fails.
 both_kinds = pytest.mark.parametrize("is_async", [False, True], ids=["blocking", "async"])
@@ -94,7 +94,7 @@ def test_a_coroutine_that_times_out_is_cancelled():
 def test_hung_calls_do_not_block_the_exit():
     script = """
 import asyncio, threading
-from coordination.core._dispatch import Dispatcher
+from coordination.experts._dispatch import Dispatcher
 hang = threading.Event().wait
 print(Dispatcher(0.05).run([hang]), Dispatcher(0.05).run([lambda: asyncio.to_thread(hang)], True))
 """

@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from toys import Corridor, go_right, pole_expert, pole_novice, walker
 
 from coordination import HelpRule, calibrate, evaluate, explore
-from coordination.core import Spending
+from coordination.experts import Spending
 from coordination.rollouts import Rollouts, play_rules
 
 pytestmark = [

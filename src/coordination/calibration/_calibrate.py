@@ -34,7 +34,8 @@ from coordination.calibration._race import play_within_cap
 from coordination.calibration._rate import TOLERANCE, NearestRate, refined
 from coordination.calibration._result import Calibration, Search
 from coordination.calibration._validation import Validation
-from coordination.core import Episodes, Spending
+from coordination.core import Episodes
+from coordination.experts import Spending
 from coordination.rollouts import EnvSource, Pool, Rollouts, RunOptions, check_pool
 from coordination.rules import (
     AutoSettings,

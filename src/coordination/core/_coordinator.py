@@ -10,10 +10,10 @@ import numpy as np
 from coordination._observations import copied
 from coordination.core._episodes import Episodes
 from coordination.core._masks import stack_masks
-from coordination.core._requests import checked_answer
 from coordination.core._slots import SlotCoordinator
 from coordination.core._step import Decisions
-from coordination.core._types import Decision, Ending
+from coordination.core._types import Ending
+from coordination.experts import Decision, checked_answer
 from coordination.policies import Spaces
 from coordination.rules import HelpRule, check_rule
 

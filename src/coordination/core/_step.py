@@ -13,7 +13,8 @@ import numpy as np
 from coordination._observations import Observations, copied, observation_key
 from coordination._streams import Stream
 from coordination.core._recorder import Recorder
-from coordination.core._types import Answer, Decision, Ending, EpisodeStates
+from coordination.core._types import Ending, EpisodeStates
+from coordination.experts import Answer, Decision
 from coordination.policies import Actor, Output, Policy, Prediction, actions_of
 from coordination.rules import (
     Feedback,
@@ -57,6 +58,20 @@ class Decisions(NamedTuple):
     threshold: float | None
     #: The rows of the episodes in which some rule asks.
     asking: list[int]
+    #: The action masks, for an expert that needs them.
+    masks: np.ndarray | None = None
+
+    @property
+    def observations(self) -> Observations:
+        return self.predicted.observations
+
+    @property
+    def keys(self) -> list[int]:
+        return self.predicted.episodes.keys
+
+    @property
+    def steps(self) -> list[int]:
+        return self.predicted.episodes.steps
 
     def reason(self, entry: int) -> str:
         rule = self.table.rules[self.rules.rule[entry]]

@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from coordination._lazy import import_extra
-from coordination.core import DEADLINE, Decision, seconds_until
+from coordination.experts import DEADLINE, Decision, seconds_until
 from coordination.play._controls import Controls
 from coordination.play._scene import Camera
 from coordination.play._session import Session, Turn

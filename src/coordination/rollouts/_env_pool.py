@@ -9,7 +9,8 @@ import numpy as np
 
 from coordination._checks import name_seed
 from coordination._observations import Observations, copied, observation_key
-from coordination.core import Ending, Spending, action_masks_of, stack_masks
+from coordination.core import Ending, action_masks_of, stack_masks
+from coordination.experts import Spending
 from coordination.rollouts._copies import can_copy, copy_env
 from coordination.rollouts._envs import own_step_limit, prepared
 from coordination.rollouts._repeatability import (

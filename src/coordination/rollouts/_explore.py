@@ -11,7 +11,8 @@ import numpy as np
 from coordination._checks import check_count, check_positive, check_seeds, check_success_return
 from coordination._observations import concatenate, leaves, take
 from coordination._streams import Stream
-from coordination.core import Answer, Ending
+from coordination.core import Ending
+from coordination.experts import Answer
 from coordination.rollouts._envs import EnvSource
 from coordination.rollouts._options import RunOptions
 from coordination.rollouts._outcomes import Outcomes

@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 from coordination._checks import check_count, nearest_name
-from coordination.core import ExpertOptions
+from coordination.experts import ExpertOptions
 
 DEFAULT_BATCH_SIZE = 64
 

@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from coordination._observations import copied, observation_key
-from coordination.core import Spending
+from coordination.experts import Spending
 
 _LONGEST_TRACE = 1000
 CARRIES_STATE = (

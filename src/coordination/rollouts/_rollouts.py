@@ -9,7 +9,8 @@ from typing import Any, Self, Unpack
 
 from coordination._checks import check_expert_given
 from coordination._progress import Progress
-from coordination.core import EpisodeRecorder, Episodes, ExpertClient, Spending
+from coordination.core import EpisodeRecorder, Episodes
+from coordination.experts import ExpertClient, Spending
 from coordination.policies import as_policy, portable
 from coordination.rollouts._env_pool import EnvPool
 from coordination.rollouts._envs import DEFAULT_STEP_LIMIT, EnvSource, env_maker

@@ -11,14 +11,8 @@ import numpy as np
 from coordination._checks import name_seed
 from coordination._observations import Observations, copied
 from coordination._streams import episode_key
-from coordination.core import (
-    BatchCoordinator,
-    Decisions,
-    Ending,
-    ExpertClient,
-    Recorder,
-    Transition,
-)
+from coordination.core import BatchCoordinator, Decisions, Ending, Recorder, Transition
+from coordination.experts import ExpertClient
 from coordination.policies import Policy
 from coordination.rollouts._branches import Branches
 from coordination.rollouts._env_pool import EnvPool
@@ -141,9 +135,10 @@ class Runner:
             )
             if pool is None:
                 self.coordinator.commit(transition, rewards, endings)
-                if self.client is not None and self.client.supervises and not job.advises:
-                    charges = self.coordinator.charges(transition).tolist()
-                    self.client.report(live.sessions, rewards, charges, endings)
+                if self.client is not None:
+                    hears = self.client.supervises and not job.advises
+                    charges = self.coordinator.charges(transition).tolist() if hears else None
+                    self.client.commit(live.sessions, transition.actions, rewards, charges, endings)
             live = live._replace(
                 returns=[a + b for a, b in zip(live.returns, rewards, strict=True)]
             )
@@ -211,14 +206,15 @@ class Runner:
         decisions = self._decisions(live, observations, masks if for_novice else None)
         if client is None:
             return coordinator.resolve(decisions, {})
+        decisions = decisions._replace(masks=masks)
         was_sound = not client.disturbs_env
         if job.advises:
             everyone = list(range(len(live.runs)))
             recorder: Any = coordinator.recorder
-            recorder.advice = client.query(decisions, live.sessions, masks, everyone)
+            recorder.advice = client.ask(decisions, live.sessions, everyone)
             answers = {}
         else:
-            answers = client.query(decisions, live.sessions, masks)
+            answers = client.ask(decisions, live.sessions)
         if was_sound and client.disturbs_env and isinstance(self.simulator, EnvPool):
             self.simulator.skip_checks()
             if self.simulator.keeps_history:
@@ -251,7 +247,11 @@ class Runner:
         """The branches with the step's actions. Those that fork off have no env yet."""
         live = live.after(transition)
         if self.client is not None:
-            self.client.notify(live.sessions, transition.decisions, transition.actions)
+            self.client.announce(
+                live.sessions, transition.decisions.observations, transition.actions
+            )
+            if isinstance(self.simulator, EnvPool) and self.simulator.keeps_history:
+                self.client.commit(live.sessions, transition.actions, None, None, ())
         return live
 
     def _finish(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from coordination._observations import copied, observation_key
-from coordination.core import Spending
+from coordination.experts import Spending
 from coordination.rollouts._copies import holds_code, layers_of, mutable_attributes
 
 # Wrappers from here keep all their state in plain attributes.

@@ -16,7 +16,8 @@ from gymnasium.vector.utils import iterate
 
 from coordination._checks import name_seed
 from coordination._observations import Observations, copied, leaves, observation_key, take
-from coordination.core import Ending, Spending, stack_masks
+from coordination.core import Ending, stack_masks
+from coordination.experts import Spending
 from coordination.rollouts._envs import own_step_limit
 from coordination.rollouts._simulator import Run, Stepped
 from coordination.wrappers import (

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from coordination._parallel import loading_for_good, process_pool
-from coordination.core import Spending
+from coordination.experts import Spending
 from coordination.rollouts._outcomes import Outcomes
 from coordination.rollouts._runner import Job
 

@@ -9,16 +9,14 @@ from coordination._checks import check_expert_given
 from coordination._observations import copied
 from coordination.core import (
     Ending,
-    ExpertClient,
-    ExpertOptions,
     HelpAttributes,
     Predicted,
-    Session,
     SlotCoordinator,
     Transition,
     action_masks_of,
     stack_masks,
 )
+from coordination.experts import ExpertClient, ExpertOptions, Session
 from coordination.rules import HelpRule, check_rule
 
 
@@ -116,9 +114,9 @@ class HelpWrapper(HelpAttributes):
         """Decide, and ask the expert. Gives actions for the active slots, which envs may edit."""
         decisions = self._slots.decide(self._predict(), proposals, threshold)
         sessions = [self._sessions[slot] for slot in self._slots.active]
-        answers = self._client.query(decisions, sessions, self._masks)
+        answers = self._client.ask(decisions._replace(masks=self._masks), sessions)
         transition = self._slots.step.resolve(decisions, answers)
-        self._client.notify(sessions, decisions, transition.actions)
+        self._client.announce(sessions, decisions.observations, transition.actions)
         return transition, [copied(action) for action in transition.actions]
 
     def _after_step(
@@ -136,6 +134,6 @@ class HelpWrapper(HelpAttributes):
         rewards = [float(rewards[slot]) for slot in active]
         endings = {row: endings[slot] for row, slot in enumerate(active) if slot in endings}
         charges, infos = self._slots.commit(transition, rewards, endings)
-        if self._client.supervises:
-            self._client.report([self._sessions[s] for s in active], rewards, charges, endings)
+        sessions = [self._sessions[slot] for slot in active]
+        self._client.commit(sessions, transition.actions, rewards, charges, endings)
         return charges, infos

@@ -6,7 +6,8 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
 
 from coordination._observations import unstack
-from coordination.core import ExpertOptions, Transition, stack_masks
+from coordination.core import Transition, stack_masks
+from coordination.experts import ExpertOptions
 from coordination.policies import SB3Policy, is_sb3, map_members
 from coordination.rules import HelpRule
 from coordination.wrappers._base import HelpWrapper

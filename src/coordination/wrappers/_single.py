@@ -5,7 +5,8 @@ from typing import Any, Self
 import gymnasium as gym
 
 from coordination._checks import check_count
-from coordination.core import Ending, ExpertOptions
+from coordination.core import Ending
+from coordination.experts import ExpertOptions
 from coordination.rules import HelpRule
 from coordination.wrappers._base import HelpWrapper
 from coordination.wrappers._monitors import Monitors

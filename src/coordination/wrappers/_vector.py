@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 
-from coordination.core import ExpertOptions, stack_masks
+from coordination.core import stack_masks
+from coordination.experts import ExpertOptions
 from coordination.rules import HelpRule
 from coordination.wrappers._base import HelpWrapper
 from coordination.wrappers._monitors import Monitors

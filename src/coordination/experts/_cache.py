@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from coordination._files import PathLike, user_path
-from coordination.core._cache_file import AnswerFile, decode_answer, encode_answer, question_key
-from coordination.core._dispatch import DEADLINE, is_async_function, resolved, result_in_time
-from coordination.core._requests import checked_answer, one_for_each
-from coordination.core._types import Answer
+from coordination.experts._cache_file import AnswerFile, decode_answer, encode_answer, question_key
+from coordination.experts._dispatch import DEADLINE, is_async_function, resolved, result_in_time
+from coordination.experts._requests import checked_answer, one_for_each
+from coordination.experts._types import Answer
 from coordination.policies import Actions, actions_of, check_fit, is_sb3, is_stateful
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from coordination.core._types import Answer
+from coordination.experts._types import Answer
 
 _VERSION = 1
 _APPLICATION_ID = b"cExp"

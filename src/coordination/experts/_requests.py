@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from coordination._checks import check_count, name_seed
-from coordination.core._dispatch import Dispatcher, is_async_function
-from coordination.core._types import Answer
+from coordination.experts._dispatch import Dispatcher, is_async_function
+from coordination.experts._types import Answer
 from coordination.policies import Actions, FunctionExpert, is_stateful
 
 _NO_REPLY = object()

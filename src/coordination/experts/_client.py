@@ -13,10 +13,9 @@ import numpy as np
 
 from coordination._observations import Observations, copied, observation_key
 from coordination._streams import Stream, derived_key
-from coordination.core._dispatch import Dispatcher, resolved
-from coordination.core._requests import Question, Requests, checked_answer
-from coordination.core._step import Decisions
-from coordination.core._types import Answer
+from coordination.experts._dispatch import Dispatcher, resolved
+from coordination.experts._requests import Question, Requests, checked_answer
+from coordination.experts._types import Answer, Step
 from coordination.policies import (
     Actor,
     FunctionExpert,
@@ -166,11 +165,10 @@ class ExpertClient:
                 resolved(session.expert.reset(env, derived_key(key, Stream.EXPERT) >> 32))
         return session
 
-    def query(
+    def ask(
         self,
-        decisions: Decisions,
+        step: Step,
         sessions: Sequence[Session],
-        masks: np.ndarray | None,
         rows: list[int] | None = None,
     ) -> dict[int, Answer]:
         """The answers by row, for `rows` or else for the rows that ask. Call it at every step."""
@@ -180,13 +178,13 @@ class ExpertClient:
                 "its own expert, or wrap the whole vector env."
             )
         if self.supervises and rows is None:
-            return self._query_supervisor(decisions, sessions)
-        rows = decisions.asking if rows is None else rows
+            return self._query_supervisor(step, sessions)
+        rows = step.asking if rows is None else rows
         if self._actor is not None:
-            return self._query_policy(self._actor, decisions, sessions, masks, rows)
+            return self._query_policy(self._actor, step, sessions, rows)
         if not rows:
             return {}
-        observations = decisions.predicted.observations.rows
+        observations = step.observations.rows
         if self._answers is None:
             rows = rows[: self.spending.allow(len(rows))]
             replies = self._ask([(sessions[row], observations[row]) for row in rows])
@@ -229,16 +227,14 @@ class ExpertClient:
             self._note_sampling()
         return answers
 
-    def _query_supervisor(
-        self, decisions: Decisions, sessions: Sequence[Session]
-    ) -> dict[int, Answer]:
+    def _query_supervisor(self, step: Step, sessions: Sequence[Session]) -> dict[int, Answer]:
         """It keeps the time itself, so that a person's pause can stop the clock."""
         answers = {}
         for row, session in enumerate(sessions):
-            decision = decisions.decision(row)
+            decision = step.decision(row)
             if decision.ask and not self.spending.allow(1):
                 decision = replace(decision, ask=False, reason="")
-            observation = copied(decisions.predicted.observations.rows[row])
+            observation = copied(step.observations.rows[row])
             timeout = self.options.timeout
             reply = session.expert.supervise(observation, session.env, decision, timeout)
             if reply is not None:
@@ -271,13 +267,12 @@ class ExpertClient:
     def _query_policy(
         self,
         actor: Actor,
-        decisions: Decisions,
+        step: Step,
         sessions: Sequence[Session],
-        masks: np.ndarray | None,
         rows: list[int],
     ) -> dict[int, Answer]:
         """A recurrent policy sees every observation, whoever acts."""
-        episodes, observations, _ = decisions.predicted
+        observations, masks = step.observations, step.masks
         seen = list(range(len(sessions))) if actor.has_memory else rows
         seen = seen[: self.spending.allow(len(seen))]
         if not seen:
@@ -294,39 +289,40 @@ class ExpertClient:
         self.spending.expert_calls -= len(seen) - (actor.calls - calls)  # Those that it remembered.
         for row, state in zip(seen, output.prediction.states or (), strict=False):
             sessions[row].next_state = state
-        keys, steps = ([column[row] for row in seen] for column in (episodes.keys, episodes.steps))
+        keys, steps = ([column[row] for row in seen] for column in (step.keys, step.steps))
         drawn = actor.draw(output.parameters, keys, steps, Stream.EXPERT)
         answers = dict(zip(seen, _as_answers(drawn), strict=True))
         return (
             {row: answers[row] for row in rows if row in answers} if actor.has_memory else answers
         )
 
-    def notify(
-        self, sessions: Sequence[Session], decisions: Decisions, actions: Sequence[Any]
+    def announce(
+        self, sessions: Sequence[Session], observations: Observations, actions: Sequence[Any]
     ) -> None:
-        """Tell the expert what is about to be executed."""
+        """Tell a stateful expert what is about to be executed."""
         if self.is_stateful and hasattr(self.expert, "observe"):
-            observations = decisions.predicted.observations.rows
-            for session, observation, action in zip(sessions, observations, actions, strict=True):
-                resolved(session.expert.observe(copied(observation), copied(action)))
-        elif self._actor is not None and self._actor.has_memory:
+            for session, seen, action in zip(sessions, observations.rows, actions, strict=True):
+                resolved(session.expert.observe(copied(seen), copied(action)))
+
+    def commit(
+        self,
+        sessions: Sequence[Session],
+        actions: Sequence[Any],
+        rewards: Sequence[float] | None,
+        charges: Sequence[float] | None,
+        ended: Container[int],
+    ) -> None:
+        """Move the sessions on. Only an expert that `supervises` hears the last three."""
+        if self._actor is not None and self._actor.has_memory:
             for session in sessions:
                 session.state = session.next_state
         elif self._answers is not None and not isinstance(self.expert, FunctionExpert):
             for session, action in zip(sessions, actions, strict=True):
                 # As text, because hash(-1) == hash(-2).
                 session.path = hash((session.path, repr(observation_key(action))))
-
-    def report(
-        self,
-        sessions: Sequence[Session],
-        rewards: Sequence[float],
-        charges: Sequence[float],
-        ended: Container[int],
-    ) -> None:
-        """Tell an expert that `supervises` what each row's step came to."""
-        for row, session in enumerate(sessions):
-            session.expert.outcome(float(rewards[row]), float(charges[row]), row in ended)
+        elif self.supervises and rewards is not None and charges is not None:
+            for row, session in enumerate(sessions):
+                session.expert.outcome(float(rewards[row]), float(charges[row]), row in ended)
 
 
 def _as_answers(actions: list[Any]) -> list[Answer]:
