@@ -1,11 +1,13 @@
 """What a release promised: its names, signatures, flags, scores and seeded episodes.
 
-`python tests/released.py FILE` writes them down for the installed version. The tests hold later
-versions to each such file in `tests/data`.
+`python tests/released.py FOLDER` writes them down for the installed version, with an example of
+each stored format. The tests hold later versions to each such folder in `tests/data`.
 """
 
+import dis
 import importlib
 import inspect
+import itertools
 import json
 import math
 import sys
@@ -13,18 +15,33 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import released_files
 import torch
 import toys
 import typer
 
-from coordination import HelpRequestWrapper, HelpRule, RandomActionNoise, explore, fit_score
+from coordination import (
+    Answer,
+    Coordinator,
+    HelpRequestWrapper,
+    HelpRule,
+    Proposal,
+    RandomActionNoise,
+    VectorHelpRequestWrapper,
+    evaluate,
+    explore,
+    fit_score,
+)
+from coordination.benchmark._config import Config
 from coordination.cli import _app
 from coordination.minigrid import PlannerExpert
 from coordination.policies import Prediction
+from coordination.rollouts import RunOptions
 
 DATA = Path(__file__).parent / "data"
 PACKAGES = ("", ".scores", ".metrics", ".policies", ".training", ".minigrid", ".benchmark")
 INFO = ("help_requested", "confidence", "executed_action", "reward")
+OPERATORS = ("__init__", "__new__", "__call__", "__len__", "__getitem__", "__enter__", "__exit__")
 
 
 def _parameters(function):
@@ -40,13 +57,24 @@ def _parameters(function):
 def _members(name, owner):
     ours = [base for base in owner.__mro__ if base.__module__.startswith("coordination")]
     for base in ours:
-        for member in (*vars(base), *vars(base).get("__annotations__", ())):
+        for member in (*vars(base), *vars(base).get("__annotations__", ()), *_assigned(base)):
             # Users never make a Calibration: its arguments are of private types.
-            is_constructor = member == "__init__" and owner.__name__ != "Calibration"
-            if is_constructor or not member.startswith("_"):
+            if (owner.__name__, member) == ("Calibration", "__init__"):
+                continue
+            if member in OPERATORS or not member.startswith("_"):
                 value = getattr(owner, member, None)
                 is_method = inspect.isfunction(value) or inspect.ismethod(value)
                 yield f"{name}.{member}", _parameters(value) if is_method else None
+                if getattr(value, "fset", None):
+                    yield f"{name}.{member} = ...", None
+
+
+def _assigned(kind):
+    """The attributes that a class's own methods set on `self`."""
+    for method in filter(inspect.isfunction, vars(kind).values()):
+        for load, store in itertools.pairwise(dis.get_instructions(method)):
+            if store.opname == "STORE_ATTR" and load.argrepr.endswith("self"):
+                yield store.argval
 
 
 def interface():
@@ -58,7 +86,7 @@ def interface():
             found[path] = _parameters(value) if inspect.isfunction(value) else None
             if inspect.isclass(value):
                 found.update(_members(path, value))
-    return found
+    return found | {f"the option {name}": None for name in RunOptions.__annotations__}
 
 
 def flags():
@@ -69,13 +97,38 @@ def flags():
     }
 
 
-class Everything:
-    """Gives each part of a prediction on Corridor, so that every saved score can be computed."""
+def config_keys():
+    """Each key of a config, after the keys that it lies under."""
+    schema = Config.model_json_schema()
+
+    def keys(node, above):
+        if "$ref" in node:
+            yield from keys(schema["$defs"][node["$ref"].rpartition("/")[2]], above)
+        for other in (*node.get("anyOf", ()), *node.get("oneOf", ()), node.get("items")):
+            yield from keys(other, above) if other else ()
+        for name, part in node.get("properties", {}).items():
+            yield above + name
+            yield from keys(part, f"{above}{name}.")
+
+    return sorted(set(keys(schema, "")))
+
+
+class Gaussian:
+    def __init__(self, squashed):
+        self.squashed = squashed
 
     def predict_batch(self, observations, context):
-        logits = np.array([toys.walker(position) for position in observations])
-        samples = logits[:, None, :] * np.array([0.5, 1.0, 2.0])[:, None]
-        return Prediction(logits=logits, features=logits, value=0.1 * observations, samples=samples)
+        mean = observations[:, 1:2].astype(float)
+        return Prediction(mean=mean, std=np.full_like(mean, 0.7), squashed=self.squashed)
+
+
+def _stating(position):
+    return Proposal(int(position != 3), 1 / (1 + position))
+
+
+def _billing(position):
+    """Names a price, but leaves one position to the novice, and another at the usual cost."""
+    return {3: Answer(None, cost=0.5), 4: 1}.get(position, Answer(1, cost=0.01 * position))
 
 
 def _network(inputs, outputs):
@@ -107,6 +160,11 @@ def _cases():
     yield "box", swing, HelpRule("random", 0.4)
     for name in ("knn", "mahalanobis", "knn:observation", "unseen", "stall"):
         yield name, pole, HelpRule(fit_score(name, pool), -0.5)
+    yield "proposals", (toys.Corridor, _stating, toys.go_right), HelpRule("confidence", 0.3)
+    yield "prices", (toys.Corridor, toys.walker, _billing), HelpRule("margin", 0.99, budget=9)
+    yield "wait", corridor, HelpRule("wait", -3.5)
+    for name, squashed in (("gaussian", False), ("squashed gaussian", True)):
+        yield name, (swing[0], Gaussian(squashed), swing[2]), HelpRule("random", 0.3)
 
 
 def _steps(make_env, novice, expert, rule):
@@ -115,28 +173,65 @@ def _steps(make_env, novice, expert, rule):
     return {name: [float(np.ravel(info[name])[0]) for info in infos] for name in INFO}
 
 
+def _own_loop():
+    """Two episodes, the second without a seed. Every third request gets no answer."""
+    env, rule = toys.Corridor(), HelpRule("random", 0.4, min_expert_steps=2)
+    spaces = env.observation_space, env.action_space
+    coordinator = Coordinator(toys.walker, rule, *spaces, cost=0.01, switch_cost=0.002)
+    infos = []
+    for seed in (5, None):
+        (position, _), ended = env.reset(seed=seed), False
+        coordinator.reset(seed=seed)
+        while not ended:
+            decision = coordinator.decide(position)
+            answer = 1 if decision.ask and coordinator.total_requests % 3 else None
+            position, reward, *ending, _ = env.step(decision.proposal if answer is None else 1)
+            infos.append(coordinator.commit(answer, reward=reward, terminated=ending[0]))
+            ended = any(ending)
+    numbers = [name for name, value in infos[0].items() if not isinstance(value, str)]
+    return {name: [float(info[name]) for info in infos] for name in numbers}
+
+
+def _side_by_side():
+    """Later episodes have no seed of their own."""
+    envs = gym.vector.SyncVectorEnv([toys.Corridor] * 2)
+    env = VectorHelpRequestWrapper(envs, toys.walker, _billing, HelpRule("random", 0.5), cost=0.1)
+    env.reset(seed=3)
+    steps = [env.step(env.propose())[:2] for _ in range(25)]
+    return dict(
+        zip(("position", "reward"), np.stack(steps, 1).reshape(2, -1).tolist(), strict=True)
+    )
+
+
+def _evaluated():
+    team = toys.Corridor, toys.walker, _billing, HelpRule("random", 0.5)
+    result = evaluate(*team, cost=0.1, switch_cost=0.01, seeds=range(6))
+    return {name: getattr(result, name).tolist() for name in ("returns", "requests", "lengths")}
+
+
 def episodes():
-    return {name: _steps(*team, rule) for name, team, rule in _cases()}
+    found = {name: _steps(*team, rule) for name, team, rule in _cases()}
+    return found | {"own loop": _own_loop(), "vector": _side_by_side(), "evaluate": _evaluated()}
 
 
-def saved_scores(scores_of):
-    """The confidences of each score in the saved example. `scores_of` lists a rule's scores."""
+def saved_scores():
+    """The confidences of each score in the first release's example."""
     rule = HelpRule.load(DATA / "every-score-v1.rule", scores={"max": lambda z: z.max(axis=1)})
-    team = toys.Corridor, Everything(), toys.go_right
-    found = {s.name: _steps(*team, HelpRule(s, -math.inf))["confidence"] for s in scores_of(rule)}
+    team = toys.Corridor, released_files.Everything(), toys.go_right
+    scores = [condition.score for condition in rule.conditions]
+    found = {s.name: _steps(*team, HelpRule(s, -math.inf))["confidence"] for s in scores}
     return found | {"the whole rule": _steps(*team, rule)["help_requested"]}
 
 
-def scores_of(rule):
-    return [condition.score for condition in rule.conditions]
-
-
 if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    released_files.write(folder)
     parts = {
         "interface": interface(),
         "flags": flags(),
+        "config_keys": config_keys(),
         "episodes": episodes(),
-        "saved_scores": saved_scores(scores_of),
+        "files": {name: read(folder / name) for name, read in released_files.READERS.items()},
     }
     lines = (f"{json.dumps(name)}: {json.dumps(part)}" for name, part in parts.items())
-    Path(sys.argv[1]).write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    (folder / "promises.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

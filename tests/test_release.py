@@ -1,43 +1,63 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
 import released
+import released_files
 
 from coordination._streams import Stream, derived_key, episode_key, uniforms
 
-RELEASE = json.loads((released.DATA / "release-0.1.json").read_text())
+FIRST = json.loads((released.DATA / "release-0.1.json").read_text())
+FOLDER = released.DATA / "second-release"
+SECOND = json.loads((FOLDER / "promises.json").read_text())
+
+
+def _accepts(now, before):
+    """Whether a parameter is as it was. One that was required may have been given a default."""
+    return now[:2] == before[:2] and before[2] in (now[2], "required")
 
 
 def test_names_and_signatures_stay():
     now = released.interface()
-    assert RELEASE["interface"].keys() - now.keys() == set()
-    for name, before in RELEASE["interface"].items():
+    for name, before in (*FIRST["interface"].items(), *SECOND["interface"].items()):
+        assert name in now
         if before:
-            positional = [each for each in before if each[1].startswith("POSITIONAL")]
-            assert now[name][: len(positional)] == positional, name
-            assert [each for each in before if each not in now[name]] == [], name
-            added = [each for each in now[name] if each not in before]
-            assert all(d != "required" or kind.startswith("VAR") for _, kind, d in added), name
+            by_name = {each[0]: each for each in now[name]}
+            for place, each in enumerate(before):
+                assert each[0] in by_name and _accepts(by_name[each[0]], each), (name, each)
+                assert not each[1].startswith("POSITIONAL") or now[name][place][0] == each[0], name
+                del by_name[each[0]]
+            assert all(d != "required" or k.startswith("VAR") for _, k, d in by_name.values()), name
 
 
-def test_flags_stay():
+def test_flags_and_config_keys_stay():
     now = released.flags()
-    for command, flags in RELEASE["flags"].items():
+    for command, flags in (*FIRST["flags"].items(), *SECOND["flags"].items()):
         assert set(flags) <= set(now[command])
+    assert set(SECOND["config_keys"]) <= set(released.config_keys())
 
 
 def test_fixed_rules_play_the_released_episodes():
     now = released.episodes()
-    for case, columns in RELEASE["episodes"].items():
+    for case, columns in (*FIRST["episodes"].items(), *SECOND["episodes"].items()):
         for name, values in columns.items():
             assert now[case][name] == pytest.approx(values, rel=1e-5, abs=1e-6), (case, name)
 
 
 def test_saved_scores_keep_their_values():
-    now = released.saved_scores(released.scores_of)
-    for name, values in RELEASE["saved_scores"].items():
+    now = released.saved_scores()
+    for name, values in FIRST["saved_scores"].items():
         assert now[name] == pytest.approx(values, rel=1e-9), name
+
+
+@pytest.mark.parametrize("file", SECOND["files"])
+def test_a_released_file_opens_whole_and_acts_as_it_did(file, tmp_path):
+    now = released_files.READERS[file](shutil.copytree(FOLDER, tmp_path / "copy") / file)
+    for name, values in SECOND["files"][file].items():
+        # The tolerance covers float32 networks under any BLAS kernel.
+        near = [pytest.approx(v, rel=1e-4, abs=1e-5) if type(v) is float else v for v in values]
+        assert now[name] == near, name
 
 
 def test_random_streams_keep_their_numbers():
