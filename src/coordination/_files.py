@@ -113,10 +113,22 @@ def write_archive(
     target = _target(path)
     if (found := _archive_kind(target)) not in (None, kind):
         raise _in_the_way(target, found, kind)
+    with atomic_write(path) as file:
+        pack_archive(file, kind, version, header, arrays)
+
+
+def pack_archive(
+    file: IO[bytes],
+    kind: str,
+    version: int,
+    header: Mapping[str, Any],
+    arrays: Mapping[str, np.ndarray],
+) -> None:
+    """`write_archive`, to an open file."""
     text = json.dumps(
         {"format": f"coordination.{kind}", "version": version, **header}, allow_nan=False, indent=1
     )
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(_HEADER, text)
         for name, array in arrays.items():
             if array.dtype.hasobject:
@@ -150,26 +162,33 @@ def read_archive(
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The header and the arrays that `write_archive` wrote."""
     with user_path(path).open("rb") as file:
-        with reporting_damage(path, kind):
-            archive = zipfile.ZipFile(file)
-            header = json.loads(archive.read(_HEADER))
-            found, version = str(header["format"]), check_version(header["version"])
-        if found != f"coordination.{kind}":
-            found = found.removeprefix("coordination.")
-            raise ValueError(f"{path} holds a {found}, not a {kind}. Give the {kind} file.")
-        if version > newest_version:
-            raise ValueError(
-                f"{path} has {kind} format version {version}, newer than the {newest_version} "
-                "that this release reads. Upgrade coordination-rl."
-            )
-        arrays = {}
-        with reporting_damage(path, kind):
-            for name in archive.namelist():
-                if name != _HEADER:
-                    with archive.open(name) as member:
-                        array = np.lib.format.read_array(member, allow_pickle=False)
-                        member.read()  # The checksum is only tested at the member's end.
-                    arrays[name.removesuffix(".npy")] = array
+        return unpack_archive(file, path, kind, newest_version)
+
+
+def unpack_archive(
+    file: IO[bytes], path: PathLike, kind: str, newest_version: int
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """`read_archive`, from an open file. `path` names it in errors."""
+    with reporting_damage(path, kind):
+        archive = zipfile.ZipFile(file)
+        header = json.loads(archive.read(_HEADER))
+        found, version = str(header["format"]), check_version(header["version"])
+    if found != f"coordination.{kind}":
+        found = found.removeprefix("coordination.")
+        raise ValueError(f"{path} holds a {found}, not a {kind}. Give the {kind} file.")
+    if version > newest_version:
+        raise ValueError(
+            f"{path} has {kind} format version {version}, newer than the {newest_version} "
+            "that this release reads. Upgrade coordination-rl."
+        )
+    arrays = {}
+    with reporting_damage(path, kind):
+        for name in archive.namelist():
+            if name != _HEADER:
+                with archive.open(name) as member:
+                    array = np.lib.format.read_array(member, allow_pickle=False)
+                    member.read()  # The checksum is only tested at the member's end.
+                arrays[name.removesuffix(".npy")] = array
     return header, arrays
 
 
