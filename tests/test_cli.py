@@ -138,10 +138,10 @@ def test_json_is_json_whatever_an_env_prints(tmp_path):
     assert all(text in done.stderr for text in ("Python", "descriptor", "from C", "at exit"))
 
 
-@pytest.mark.parametrize("option", [["--cost", "0,02"], ["--budget", "1.000"]])
-def test_an_ambiguous_number_is_named(command, capsys, option):
+@pytest.mark.parametrize("option", [["--cost", "0,02"], ["--budget", "1.5"]])
+def test_a_malformed_number_is_named(command, capsys, option):
     status, _, errors = run(capsys, *TUNE, *option)
-    assert status == 2 and "ambiguous" in errors
+    assert status == 2 and f"{option[1]!r} is not a" in errors
 
 
 def test_several_novice_files_are_an_ensemble(command):
@@ -178,7 +178,6 @@ def test_diagnose_with_a_q_network_as_the_expert(command, folder):
         (["explore", "Acrobot-v1", *POLE[1:]], "action space"),
         (["explore", *POLE, "--seeds", "5:5"], "No seeds"),
         (["explore", *POLE, "--seeds", "many"], "Write 0:256"),
-        (["explore", *POLE, "--seeds", "2,000:2,256"], "ambiguous"),
         (["explore", *POLE, "--out", "my novice.zip"], "holds a model"),
         (["train", "CartPole-v1", "--out", "a.zip", "--weaker-out", "./a.zip"], "both name"),
         (["train", "CartPole-v1", "--out", "own_scores.py"], "will not replace it"),

@@ -1,10 +1,11 @@
-import re
+import math
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coordination._numbers import read_real, read_reals, read_seeds, read_whole
+from coordination._numbers import number_in, read_real, read_reals, read_seeds, read_whole
 
 quick = settings(derandomize=True, max_examples=100, deadline=None)
 
@@ -14,58 +15,53 @@ quick = settings(derandomize=True, max_examples=100, deadline=None)
     [
         (read_whole, "1e5", 100_000),
         (read_whole, " 100_000", 100_000),
-        (read_whole, "256.0", 256),
+        (read_whole, "256.000", 256),
+        (read_whole, "010", 10),
+        (read_whole, "0x10", 16),
         (read_real, "0.100", 0.1),
-        (read_real, "1.125", 1.125),
+        (read_real, "1.500", 1.5),
+        (read_real, "-inf", -math.inf),
         (read_real, "\N{MINUS SIGN}499", -499),
+        (number_in, "infinity", None),
+        (number_in, "1,000", None),
         (read_reals, "0,25,50,100", [0, 25, 50, 100]),
-        (read_reals, "2.5, 97.5", [2.5, 97.5]),
-        (read_reals, "0,0.5,1", [0, 0.5, 1]),
+        (read_reals, "0,05, 12.125,100", [0, 5, 12.125, 100]),
         (read_seeds, "0:3,7", [0, 1, 2, 7]),
-        (read_seeds, "100,200,300", [100, 200, 300]),
-        (read_seeds, "5,100:102", [5, 100, 101]),
-        (read_seeds, "0:2, 500", [0, 1, 500]),
+        (read_seeds, "001,002, 100,200", [1, 2, 100, 200]),
+        (read_seeds, "0:1,500", [0, 500]),
         (read_seeds, "2_000 : 2_002", [2000, 2001]),
     ],
 )
-def test_text_with_one_reading_is_read(read, text, value):
+@pytest.mark.filterwarnings("error")
+def test_text_that_spells_a_number_is_that_number(read, text, value):
     assert read(text) == value
 
 
 @pytest.mark.parametrize(
     ("read", "text"),
     [
-        *[(read_whole, text) for text in ("100.000", "2.048", "100,000", "1.000.000", "10 000")],
-        *[(read_real, text) for text in ("0,02", "1,000.5", "1.000,5", "1'000")],
-        *[(read_reals, text) for text in ("2,5, 97,5", "0,05,0,10")],
-        *[(read_seeds, text) for text in ("2,000:2,256", "0:1,500", "1,200:1,456", "1,000")],
-        (read_seeds, "2.000:2.256"),
+        *[(read_whole, text) for text in ("2.048", "100,000", "1.000.000", "10 000", "inf")],
+        *[(read_real, text) for text in ("0,02", "1,000.5", "1'000", "")],
+        (read_seeds, "0:2.256"),
     ],
 )
-def test_text_with_two_readings_is_refused(read, text):
-    with pytest.raises(ValueError, match="ambiguous"):
+def test_text_that_is_no_such_number_is_refused(read, text):
+    with pytest.raises(ValueError, match=r"number\. Write it like"):
         read(text)
 
 
-def test_a_real_that_may_have_a_thousands_point_gets_a_warning():
-    with pytest.warns(UserWarning, match=re.escape("Write 1500 or 1.5")):
-        assert read_real("1.500") == 1.5
-
-
-def test_an_empty_range_is_refused_among_others_too():
-    with pytest.raises(ValueError, match="No seeds lie in '9:4'"):
-        read_seeds("0:3,9:4")
+def test_an_empty_range_among_others_gets_a_warning():
+    with pytest.warns(UserWarning, match="No seeds lie in '9:4'"):
+        assert read_seeds("0:3,9:4") == [0, 1, 2]
 
 
 @quick
-@given(st.integers(0, 10**6), st.integers(1, 2000), st.sampled_from(",.' "))
-def test_a_range_with_thousands_separators_is_never_misread(start, count, separator):
-    text = f"{start:,}:{start + count:,}".replace(",", separator)
-    if start + count < 1000:
-        assert read_seeds(text) == list(range(start, start + count))
-    else:
-        with pytest.raises(ValueError, match="ambiguous"):
-            read_seeds(text)
+@given(st.integers() | st.floats(allow_nan=False), st.integers(0, 6))
+def test_numbers_are_those_that_pyyaml_writes_and_reads(number, decimals):
+    assert float(number_in(yaml.safe_dump([number])[2:])) == float(number)
+    if math.isfinite(number):
+        text = f"{number:.{decimals}f}"
+        assert number_in(text) == yaml.safe_load(text)
 
 
 @quick

@@ -1,12 +1,17 @@
 import codecs
 import re
+import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
 from coordination.benchmark import run_benchmark
 from coordination.benchmark._config import Config, TaskConfig, read_config
+from coordination.benchmark._plan import TaskPlan
+from coordination.benchmark._store import RunFolder
 from coordination.benchmark._tasks import resolve_tasks
+from coordination.training import train_novice
 
 ROOT = Path(__file__).parents[2]
 CLEAN = """\
@@ -59,6 +64,17 @@ def test_a_config_as_people_save_it_reads_like_a_clean_one(tmp_path, form):
     clean = read(tmp_path, CLEAN)
     assert (clean.tasks[0].name, clean.tasks[0].train_steps) == ("clé", 100_000)
     assert read(tmp_path, SAVED[form]).model_dump() == clean.model_dump()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_valid_number_is_that_number(tmp_path):
+    text = CLEAN.replace("100000", "100.000").replace("[0, 1]", "[01,02, 100,200]")
+    text += "    test_env_kwargs: {a: 1.500, b: -.inf, c: 0x1F, d: [1,000]}\n"
+    config = read(tmp_path, text + "alphas: [0, 0.125, 1.000]\ncosts: [0, 0.001, 2.500]\n")
+    (task,) = config.tasks
+    assert (config.seeds, config.alphas) == ([1, 2, 100, 200], [0, 0.125, 1])
+    assert (task.train_steps, task.costs) == (100, [0, 0.001, 2.5])
+    assert task.test_env_kwargs == {"a": 1.5, "b": float("-inf"), "c": 31, "d": [1, 0]}
 
 
 @pytest.mark.parametrize("name", ["007", "no", "1e5", "null", "2024-01-01", "1.10"])
@@ -117,14 +133,14 @@ REFUSED = [
     (CLEAN + "alphas: [1, 0]\n", "rising order"),
     (CLEAN + CLEAN.partition("tasks:\n")[2], "Two tasks are named 'clé'"),
     (CLEAN.replace("100000", "100,000"), "'100,000' is not a number"),
-    (CLEAN.replace("100000", "100.000"), "Write 100000 or 100.0"),
-    (CLEAN + "costs: [0,01, 0,02, 0,04]\n", "On line 11, '0,01' is ambiguous"),
-    (CLEAN + "alphas: [0, 0,5, 1]\n", "'0,5' is ambiguous"),
-    (CLEAN + "first_seeds: {test: 30,000}\n", "'30,000' is ambiguous"),
-    (CLEAN.replace("0.0003", "0,0003"), "'0,0003' is ambiguous"),
-    (CLEAN.replace("learning_rate: 0.0003", "n_steps: 2.048"), "Write 2048 or 2.048"),
-    (CLEAN + "    test_env_kwargs:\n      max_steps: 1.000\n", "Write 1000 or 1.0"),
-    (CLEAN + "    test_env_kwargs:\n      max_steps: 1,000\n", "'1,000' is not a number"),
+    (CLEAN + "costs: [0,01, 0,02]\n", "4 costs for 6 alphas"),
+    (CLEAN + "alphas: [0, 0,5, 1]\n", "0.0 is listed twice"),
+    (CLEAN + "first_seeds: {test: 30,000}\n", "Unknown key '000'"),
+    (CLEAN.replace("0.0003", "0,0003"), "hyperparameter '0003'"),
+    (CLEAN.replace("0.0003", "'0,0003'"), "'0,0003' is not a number"),
+    (CLEAN.replace("learning_rate: 0.0003", "n_steps: 2.048"), "'2.048' is not a whole number"),
+    (CLEAN + "    test_env_kwargs:\n      max_episode_steps: 1,000\n", "'1,000' is not a number"),
+    (CLEAN + "switch_cost: .inf\n", "In switch_cost: Input should be a finite number"),
     (CLEAN.replace("max_prob", "{score: knn, kk: 3}"), "takes no kk. Did you mean 'k'?"),
     (CLEAN.replace("max_prob", "{score: expert, budget: 3}"), "'expert' takes no budget"),
     (CLEAN.replace("max_prob", "{label: margin, score: knn}"), "is another method's name"),
@@ -162,11 +178,41 @@ def test_seed_ranges_may_touch(tmp_path):
     assert read(tmp_path, CLEAN + "first_seeds: {test: 10016}\n").first_seeds.test == 10_016
 
 
-@pytest.mark.parametrize("name", ["quick", "minigrid", "cartpole"])
-def test_the_shipped_configs_name_envs_that_can_be_made(name):
-    path = ROOT / "configs" / f"{name}.yaml"
-    for task in resolve_tasks(read_config(path), path):
+CONFIGS = sorted([*ROOT.glob("configs/*.yaml"), *ROOT.glob("tests/data/configs-*/*.yaml")])
+
+
+@pytest.fixture(scope="module")
+def beside(tmp_path_factory):
+    """A folder with the modules and the experts that the shipped configs name."""
+    root = tmp_path_factory.mktemp("shipped")
+    expert = train_novice("MiniGrid-LavaGapS5-v0", steps=2, envs=1, n_steps=2, batch_size=2)
+    for name in ("door-key", "lava-gap", "dist-shift"):
+        (root / "runs" / "yrc-experts").mkdir(parents=True, exist_ok=True)
+        expert.save(root / "runs" / "yrc-experts" / name)
+    return shutil.copytree(ROOT / "configs", root / "configs")
+
+
+@pytest.mark.parametrize("source", CONFIGS, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_the_configs_of_every_release_name_what_they_say(beside, source):
+    path = Path(shutil.copy(source, beside))
+    config = read_config(path)
+    stated = yaml.safe_load(path.read_bytes())["tasks"]
+    for task, keys in zip(resolve_tasks(config, path), stated, strict=True):
+        resolved = task.config.model_dump()
+        assert {key: resolved[key] for key in keys} == keys
         assert task.train_env.open()().action_space == task.test_env.open()().action_space
+        assert TaskPlan(config, task, RunFolder(beside), {}).jobs
+
+
+def test_a_config_of_both_releases_runs(beside, no_figures):
+    first, second = (path.read_text() for path in ROOT.glob("tests/data/configs-*/cartpole.yaml"))
+    assert first == second
+    small = first.replace("[0, 1, 2]", "0").replace("64", "2").replace("30_000", "64")
+    small = small.replace(", auto]", "]\nhyperparameters: {n_steps: 32, envs: 2, n_epochs: 1}")
+    (beside / "small.yaml").write_text(small + "alphas: [0, 0.125, 1]\n")
+    result = run_benchmark(beside / "small.yaml", beside / "run")
+    assert not result.failures
+    assert result.summary[1]["auc"] == pytest.approx(100)  # The expert: 200 steps at half price.
 
 
 def test_every_key_is_documented():

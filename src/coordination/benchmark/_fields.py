@@ -20,8 +20,6 @@ from coordination._numbers import read_real, read_whole
 from coordination.benchmark._yaml import Unquoted, is_null, typed
 
 VALIDATIONS = ("true", "simulated")
-#: Keywords that are taken out before the function sees them.
-_COUNTS = ("max_episode_steps", "envs")
 
 
 def _number(read: Callable[[str], float]) -> BeforeValidator:
@@ -106,13 +104,13 @@ def fit_signature(kwargs: dict[str, Any], function: Callable[..., Any]) -> dict[
     is_minigrid = getattr(function, "__module__", "").startswith("minigrid.")
     fitted = {}
     for name, value in kwargs.items():
-        hint = "int" if name in _COUNTS else _hint(parameters.get(name))
-        if isinstance(value, list) and (is_minigrid or ("tuple" in hint and "list" not in hint)):
+        hint = _hint(parameters.get(name))
+        if name == "max_episode_steps" and isinstance(value, float | str):  # Gymnasium's own.
+            value = read_whole(str(value))
+        elif isinstance(value, list) and (is_minigrid or ("tuple" in hint and "list" not in hint)):
             value = tuple(value)
         elif isinstance(value, str) and hint in ("int", "float", "bool"):
             value = typed(Unquoted(value))
-        if name in _COUNTS and isinstance(value, float):
-            value = read_whole(str(value))
         fitted[name] = value
     return fitted
 

@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from coordination import _names
 from coordination._checks import unknown_name
-from coordination._numbers import read_whole
+from coordination._numbers import read_real, read_whole
 from coordination.benchmark._config import Agent, Config, Recipe, TaskConfig
 from coordination.benchmark._fields import fit_signature
 from coordination.benchmark._methods import Method
@@ -139,8 +139,9 @@ def _check_training(recipe: Recipe) -> None:
         if name not in (*known, "envs"):
             kind = f"{recipe.algorithm} hyperparameter"
             raise ValueError(unknown_name(kind, name, [*known, "envs"]))
-        if isinstance(value, float) and name != "envs" and parameters[name].annotation is int:
-            given[name] = read_whole(str(value))
+        hint = int if name == "envs" else parameters[name].annotation
+        if isinstance(value, float | str) and (hint in (int, float) or name == "learning_rate"):
+            given[name] = (read_whole if hint is int else read_real)(str(value))
     recipe.hyperparameters = fit_signature(given, algorithm)
 
 

@@ -1,6 +1,5 @@
 """A YAML file as people save it, read within limits and without guessing types."""
 
-import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import charset_normalizer
 import yaml
 
-from coordination._numbers import check_commas, comma_is_ambiguous, number_in
+from coordination._numbers import number_in
 
 MOST_BYTES = 100_000
 MOST_DEPTH = 20
@@ -44,36 +43,9 @@ def typed(value: Any) -> Any:
     if is_null(value):
         return None
     if match := re.fullmatch(r"\(([^()]*,[^()]*)\)", value):
-        check_commas(re.split(r",\s+", match[1]))
         return tuple(typed(Unquoted(item.strip())) for item in match[1].split(",") if item.strip())
     number = number_in(value)
     return _WORDS.get(value.lower(), str(value)) if number is None else number
-
-
-def _check_flow(node: yaml.Node) -> None:
-    """Between brackets YAML splits `0,5` or `100,000` at the comma, without a word."""
-    if isinstance(node, yaml.MappingNode):
-        for (_, value), (key, nothing) in itertools.pairwise(node.value):
-            if nothing.value == "" and _touch(value, key) and key.value[:1].isdigit():
-                raise ValueError(comma_is_ambiguous(f"{value.value},{key.value}"))
-        return
-    runs: list[str] = []
-    for place, item in enumerate(node.value):
-        if place and _touch(node.value[place - 1], item):
-            runs[-1] += f",{item.value}"
-        else:
-            runs.append(item.value if _is_plain(item) else "")
-    check_commas(runs)
-
-
-def _is_plain(node: yaml.Node) -> bool:
-    return isinstance(node, yaml.ScalarNode) and not node.style
-
-
-def _touch(first: Any, second: Any) -> bool:
-    """Whether a comma alone stands between two unquoted scalars."""
-    both_plain = _is_plain(first) and _is_plain(second)
-    return both_plain and first.end_mark.index + 1 == second.start_mark.index
 
 
 def _data(node: yaml.Node, depth: int, allowance: Iterator[int]) -> Any:
@@ -86,10 +58,6 @@ def _data(node: yaml.Node, depth: int, allowance: Iterator[int]) -> Any:
         raise ValueError(f"Line {line} has the tag {node.tag!r}. Write a plain value, or quote it.")
     if isinstance(node, yaml.ScalarNode):
         return node.value if node.style else Unquoted(node.value)
-    try:
-        _check_flow(node)
-    except ValueError as error:
-        raise ValueError(f"On line {line}, {error}") from error
     if isinstance(node, yaml.SequenceNode):
         items = [_data(each, depth + 1, allowance) for each in node.value]
         return tuple(items) if tag == _TUPLE else items
@@ -115,7 +83,6 @@ def read_yaml(path: Path) -> Any:
         content = file.read(MOST_BYTES + 1)
     if len(content) > MOST_BYTES:
         raise ValueError(f"It is larger than the limit of {MOST_BYTES:,} bytes. Split it.")
-    # With no sample to judge, the first encoding that fits wins. UTF-8 is tried before the rest.
     decoded = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, chunk_size=0).best()
     if decoded is None:
         raise ValueError(_NOT_TEXT)

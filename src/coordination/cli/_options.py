@@ -33,7 +33,7 @@ def _number(read: Callable[[str], float], kind: type, help: str, **settings: Any
 
 
 def whole(help: str, **settings: Any) -> Any:
-    """An integer option, read as a config's numbers are."""
+    """An integer option, which may be written as `1e5` or `100_000`."""
     return _number(read_whole, int, help, **settings)
 
 
