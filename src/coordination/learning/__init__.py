@@ -1,7 +1,9 @@
 """What the learned scores are made of: their inputs, their two networks, and their thresholds."""
 
-from coordination.learning._arms import ALWAYS, ARMS, FIRST_GUESS, NEVER, Arm, Record
-from coordination.learning._experience import PRICE_RANGE, Experience
+from coordination.learning import _constants as constants
+from coordination.learning._bandit import ALWAYS, NEVER, Record
+from coordination.learning._constants import PRICE_RANGE
+from coordination.learning._experience import Experience
 from coordination.learning._inputs import (
     Encoder,
     Inputs,
@@ -10,6 +12,9 @@ from coordination.learning._inputs import (
     choice_sizes,
     read_inputs,
 )
-from coordination.learning._model import HelpModel
+from coordination.learning._model import HelpModel, growing
 from coordination.learning._network import Network
+from coordination.learning._schema import restored, restored_model, stored, stored_model
 from coordination.learning._settings import AutoSettings, check_settings
+
+ARMS, FIRST_GUESS = Record.table, Record().first_guess

@@ -1,37 +1,33 @@
 """All that a learning rule has seen, and what it makes of that."""
 
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
-from coordination.learning._arms import ALWAYS, ARMS, FIRST_GUESS, NEVER, Record
+from coordination.learning import _constants as c
+from coordination.learning._bandit import ALWAYS, NEVER, Record
 from coordination.learning._inputs import Encoder, Inputs, Steps
-from coordination.learning._model import HelpModel
+from coordination.learning._model import HelpModel, growing
 from coordination.learning._settings import AutoSettings
-
-# Each of the two stores of steps stays under both.
-_MOST_STEPS = 50_000
-_MOST_NUMBERS = 12_000_000
-_FEWEST_A_ROUND, _MOST_A_ROUND = 2, 128
-#: The prices that `calibrate` prepares for, as multiples of the one that it learns at.
-PRICE_RANGE = (0.35, 1.0, 2.0)
-
-
-def _only(arm: int) -> np.ndarray:
-    return np.eye(len(ARMS))[arm]
 
 
 @dataclass(frozen=True, eq=False)
 class Experience:
-    """Learning goes in rounds. The model and the chances change only from one to the next.
+    """Learning goes in rounds of episodes. A stretch of a long episode counts as an episode.
 
     Attributes:
         is_tuning: Whether it learns for a range of prices, as `calibrate` does.
         cost: The usual cost of a request, as last heard.
-        chances: The probability with which an episode takes each arm.
+        chances: The probability with which an episode of this round takes each arm.
+        thresholds: What the disagreement, or the gain, must exceed under each arm.
+        exploration: The share of this round's steps that ask at random.
         episodes: How many have ended. `learned_from` had when the round began.
+        restarts: How often it has begun again, for another novice.
         has_looped: Whether the loop guard would ever have asked.
+        has_long_episodes: Whether one has gone on beyond a stretch.
+        limits_trials: Whether only some episodes may try the novice alone, until one has told.
         recent: The latest whole episodes. `answers` are the answered steps of all others.
         widths, sizes: Those of the inputs' parts, and of the choices in an action.
     """
@@ -40,11 +36,17 @@ class Experience:
     is_tuning: bool = False
     cost: float = 0.0
     model: HelpModel | None = None
-    chances: np.ndarray = field(default_factory=lambda: _only(ALWAYS))
+    record: Record = field(default_factory=Record)
+    chances: np.ndarray = field(default_factory=lambda: np.eye(len(Record.table))[ALWAYS])
+    thresholds: np.ndarray = field(default_factory=lambda: np.zeros(len(Record.table)))
+    exploration: float = 0.0
+    round_size: int = c.ROUND_SIZES[0]
     episodes: int = 0
     learned_from: int = 0
+    restarts: int = 0
     has_looped: bool = False
-    record: Record = field(default_factory=Record.empty)
+    has_long_episodes: bool = False
+    limits_trials: bool = False
     recent: Steps | None = None
     answers: Steps | None = None
     widths: np.ndarray | None = None
@@ -52,25 +54,20 @@ class Experience:
 
     @property
     def episodes_until_update(self) -> int:
-        size = min(max(self.learned_from // 4, _FEWEST_A_ROUND), _MOST_A_ROUND)
-        return self.learned_from + size - self.episodes
-
-    @property
-    def exploration(self) -> float:
-        """The share of steps that ask at random."""
-        return self.settings.exploration * max(16 / (16 + self.learned_from), 0.06)
+        return self.learned_from + self.round_size - self.episodes
 
     @property
     def price(self) -> float:
-        """The cost that gains are learned for. Free help needs one too, to rank the steps by."""
-        if self.cost or not len(self.record.arms):
+        """The cost that gains are learned for."""
+        if self.cost or not self.record:
             return self.cost
-        return (0.5 if self.is_tuning else 0.05) * self.record.scale / self.record.expert_length
+        share = c.TUNING_PRICE if self.is_tuning else c.FREE_PRICE
+        return share * self.record.scale / self.record.expert_length
 
     @property
     def prices(self) -> list[float]:
         """The costs at which the best arm is sought."""
-        return [self.price * each for each in PRICE_RANGE] if self.is_tuning else [self.cost]
+        return [self.price * each for each in c.PRICE_RANGE] if self.is_tuning else [self.cost]
 
     @property
     def allowed(self) -> np.ndarray:
@@ -79,102 +76,137 @@ class Experience:
         return np.array(
             [
                 (has_gain or arm.score != "gain") and (self.has_looped or not arm.guarded)
-                for arm in ARMS
+                for arm in self.record.table
             ]
         )
 
-    def threshold(self, arm: int) -> float:
-        """What the disagreement, or the gain, must exceed under this arm."""
-        score, level = ARMS[arm][:2]
-        if score != "disagreement" or self.model is None or not self.model.is_continuous:
-            return level
-        # A distance is no probability, so the levels are spread around the usual one.
-        return self.model.usual_distance * (level / (1 - level)) ** 0.2
+    @property
+    def most_steps(self) -> int:
+        """That each of the two stores keeps."""
+        assert self.widths is not None
+        return min(c.MOST_STEPS, c.MOST_NUMBERS // int(self.widths.sum()))
 
-    def with_episodes(self, episodes: list[Steps], record: Record) -> Self:
-        """One that had no rewards at all still gives its answers."""
+    def threshold(self, arm: int) -> float:
+        return float(self.thresholds[arm])
+
+    def with_episodes(
+        self, episodes: Sequence[Steps], record: Record, counts: np.ndarray | bool = True
+    ) -> Self:
+        """One that does not count for its arm still gives its steps, or without rewards answers."""
         if not episodes:
             return self
         has_rewards = np.array([not np.isnan(each.rewards).all() for each in episodes])
-        recent = [] if self.recent is None else [self.recent]
-        answers = [] if self.answers is None else [self.answers]
+        nothing = episodes[0].take(slice(0))
+        recent = [nothing if self.recent is None else self.recent]
+        answers = [nothing if self.answers is None else self.answers]
         for steps, is_whole in zip(episodes, has_rewards, strict=True):
             if is_whole:
                 recent.append(steps._replace(rewards=np.nan_to_num(steps.rewards)))
             else:
                 answers.append(steps.take(steps.answered))
-        nothing = episodes[0].take(slice(0))
         return replace(
             self,
             episodes=self.episodes + len(episodes),
-            record=self.record.joined(record.take(has_rewards)),
-            recent=Steps.joined([nothing, *recent]),
-            answers=Steps.joined([nothing, *answers]),
+            record=self.record.joined(record.take(has_rewards & counts)),
+            recent=Steps.joined(recent),
+            answers=Steps.joined(answers),
+        )
+
+    def restarted(self) -> "Experience":
+        """For another novice. Only the expert's answers still hold."""
+        answers = None if self.recent is None else self._all_answers()
+        return Experience(
+            self.settings,
+            cost=self.cost,
+            restarts=self.restarts + 1,
+            has_long_episodes=self.has_long_episodes,
+            recent=None if answers is None else answers.take(slice(0)),
+            answers=None if answers is None else answers.take(slice(-self.most_steps, None)),
+            widths=self.widths,
+            sizes=self.sizes,
         )
 
     def updated(self) -> "Experience":
         """The next round: the networks are trained further, and the arms weighed anew."""
         rng = np.random.default_rng(self.episodes)
-        after = replace(self._trimmed(), learned_from=self.episodes)
+        after = self._trimmed()
         after = replace(after, model=after._refitted(rng))
-        return replace(after, chances=after._chances(rng))
+        fewest, most = c.ROUND_SIZES
+        if self.has_long_episodes:
+            most = c.MOST_LONG_STRETCHES
+        # Episodes that told nothing of their arms earn no longer rounds, unless none ever does.
+        size = (len(self.record) or self.episodes) // c.EPISODES_FOR_ONE_MORE
+        share = c.EXPLORATION_HALF_LIFE / (c.EXPLORATION_HALF_LIFE + self.episodes)
+        return replace(
+            after,
+            chances=after.next_chances(rng),
+            thresholds=after._thresholds(),
+            exploration=self.settings.exploration * max(share, c.LEAST_EXPLORATION),
+            round_size=min(max(size, fewest), most),
+            learned_from=self.episodes,
+        )
+
+    def _all_answers(self) -> Steps:
+        assert self.recent is not None and self.answers is not None
+        return Steps.joined([self.answers, self.recent.take(self.recent.answered)])
 
     def _trimmed(self) -> Self:
-        assert self.recent is not None and self.answers is not None
-        most = min(_MOST_STEPS, _MOST_NUMBERS // self.recent.inputs.shape[1])
-        old = self.recent.take(slice(-most))
-        answers = Steps.joined([self.answers, old.take(old.answered)])
-        latest = slice(-most, None)
-        return replace(self, recent=self.recent.take(latest), answers=answers.take(latest))
+        assert self.recent is not None
+        old = replace(self, recent=self.recent.take(slice(-self.most_steps)))
+        latest = slice(-self.most_steps, None)
+        return replace(
+            self,
+            recent=self.recent.take(latest),
+            answers=old._all_answers().take(latest),
+            # A calibration keeps other figures of the same episodes, and ends by itself.
+            record=self.record if self.is_tuning else self.record.trimmed(),
+        )
 
     def _refitted(self, rng: np.random.Generator) -> HelpModel | None:
-        recent, record = self.recent, self.record
+        recent, record, answers = self.recent, self.record, self._all_answers()
         assert recent is not None and self.answers is not None
         assert self.widths is not None and self.sizes is not None
-        answers = Steps.joined([self.answers, recent.take(recent.answered)])
         if not len(answers.inputs):
             return None
         seen = np.concatenate([self.answers.inputs, recent.inputs])
         encoder = Encoder.fitted(Inputs(seen, self.widths))
-        steps = min(80 + len(answers.inputs) // 40, 300)
+        steps = growing(c.ROUND_STEPS, len(answers.inputs))
         model = HelpModel.fitted(
             self.model, encoder, answers, self.sizes, self.settings.hidden_units, steps, rng
         )
-        if not (self.settings.gain and len(record.arms) and record.scale):
+        if not (self.settings.gain and len(recent.inputs) and record and record.scale):
             return model
-        sweeps = min(2 + len(recent.inputs) // 10_000, 5)
-        return model.with_gain(recent, self.price, record.scale / 4, sweeps, rng)
+        sweeps = growing(c.SWEEPS, len(recent.inputs))
+        return model.with_gain(recent, self.price, record.scale, sweeps, rng)
 
-    def _chances(self, rng: np.random.Generator) -> np.ndarray:
-        played = np.bincount(self.record.arms, minlength=len(ARMS))
-        if not played.any():
-            return _only(FIRST_GUESS)
-        if played[NEVER] == 0:
-            return _only(NEVER)
-        return np.mean([self.record.chances(c, self.allowed, rng) for c in self.prices], axis=0)
+    def _thresholds(self) -> np.ndarray:
+        thresholds = np.array([arm.level for arm in self.record.table])
+        if self.model is not None and self.model.is_continuous:
+            for place, (score, level, *_) in enumerate(self.record.table):
+                if score == "disagreement":
+                    odds = level / (1 - level)
+                    thresholds[place] = self.model.usual_distance * odds**c.DISTANCE_SPREAD
+        return thresholds
 
-    def get_state(self) -> dict[str, Any]:
-        """As arrays and numbers, for a rule file."""
-        state: dict[str, Any] = {}
-        for name, value in vars(self).items():
-            if isinstance(value, HelpModel):
-                state |= {f"model.{key}": part for key, part in value.get_state().items()}
-            elif isinstance(value, Record | Steps):
-                state |= {f"{name}.{key}": part for key, part in value._asdict().items()}
-            elif value is not None:
-                state[name] = asdict(value) if isinstance(value, AutoSettings) else value
-        return state
+    def next_chances(self, rng: np.random.Generator) -> np.ndarray:
+        """First each agent alone, and then Thompson sampling."""
+        record, only = self.record, np.eye(len(self.record.table))
+        if not record:
+            return only[ALWAYS if self.model is None else record.first_guess]
+        if ALWAYS not in record.arms:
+            return only[ALWAYS]
+        if NEVER not in record.arms:
+            share = c.TRIAL_SHARE if self.limits_trials else 1.0
+            return share * only[NEVER] + (1 - share) * only[record.first_guess]
+        return np.mean([record.chances(cost, self.allowed, rng) for cost in self.prices], axis=0)
+
+    def get_state(self) -> dict:
+        from coordination.learning._schema import stored
+
+        return stored(self)
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        values: dict[str, Any] = {}
-        for key, value in state.items():
-            name, dot, rest = key.partition(".")
-            if dot:
-                values.setdefault(name, {})[rest] = value
-            else:
-                values[name] = value
-        if "model" in values:
-            values["model"] = HelpModel.from_state(values["model"])
-        kinds = {"settings": AutoSettings, "record": Record, "recent": Steps, "answers": Steps}
-        return cls(**values | {k: kinds[k](**values[k]) for k in kinds.keys() & values.keys()})
+    def from_state(cls, state: dict) -> "Experience":
+        from coordination.learning._schema import restored
+
+        return restored(state)

@@ -5,13 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from coordination.learning import _constants as c
 from coordination.learning._inputs import Encoder, Inputs, Steps
 from coordination.learning._network import Network
-
-# Until the returns say otherwise, a correction is worth this many requests.
-_PRIOR_GAIN = 4.0
-_LAMBDA = 0.85
-_DECIMALS = 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +18,8 @@ class HelpModel:
         sizes: The options of each choice in an action; empty on a Box.
         action_mean, action_scale: On a Box, these standardise the actions.
         usual_distance: On a Box, the median disagreement where the expert has answered.
-        gain: Predicts the return to come if the expert's action is executed, and how much of it
-            a disagreeing proposal would lose.
+        gain: Predicts the return to come if the expert's action is executed, and a number x:
+            a disagreeing proposal would lose as much as `prior_gain * (1 + x)` requests cost.
     """
 
     encoder: Encoder
@@ -33,6 +29,7 @@ class HelpModel:
     action_scale: np.ndarray
     usual_distance: float = 1.0
     gain: Network | None = None
+    prior_gain: float = c.PRIOR_GAIN
 
     @property
     def is_continuous(self) -> bool:
@@ -52,7 +49,7 @@ class HelpModel:
         """Imitates `answers`, starting from `earlier`'s weights."""
         inputs = Inputs(answers.inputs, encoder.widths)
         encoded, width = encoder(inputs), answers.actions.shape[1]
-        gain = None
+        gain, prior_gain = None, earlier.prior_gain if earlier else c.PRIOR_GAIN
         if earlier is None:
             network = Network.new(encoded.shape[1], hidden_units, width, rng)
         else:
@@ -64,14 +61,14 @@ class HelpModel:
         both = np.vstack([answers.actions, inputs.proposals])
         deviation = both.std(axis=0)
         scale = np.where(deviation > 0, deviation, 1)
-        model = cls(encoder, network, sizes, both.mean(axis=0), scale, gain=gain)
+        model = cls(encoder, network, sizes, both.mean(axis=0), scale, 1.0, gain, prior_gain)
         targets = model._coded(answers.actions)
 
         def gradient(outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
             return model._predicted(outputs) - targets[rows]
 
-        options = {"batch_size": 128, "rate": 5e-3, "decay": 0.1, "sparsity": 1 / len(targets)}
-        network = network.trained(encoded, gradient, rng, steps=steps, **options)  # type: ignore[arg-type]
+        options: Any = c.IMITATION | {"steps": steps, "sparsity": 1 / len(targets)}
+        network = network.trained(encoded, gradient, rng, **options)
         distances = model._against(model._predicted(network(encoded)), inputs.proposals)
         return replace(model, imitation=network, usual_distance=float(np.median(distances)))
 
@@ -111,30 +108,32 @@ class HelpModel:
     def disagreement(self, inputs: Inputs) -> np.ndarray:
         """The probability that the expert would act otherwise. On a Box, the distance."""
         predicted = self._predicted(self.imitation(self.encoder(inputs)))
-        return self._against(predicted, inputs.proposals).round(_DECIMALS)
+        return self._against(predicted, inputs.proposals).round(c.DECIMALS)
 
     def disagreement_and_gain(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """The gain from asking is counted in requests, at the price that it was learned for."""
         disagreement, summary = self._summary(inputs)
         correction = 1.0 if self.gain is None else 1 + self.gain(summary)[:, 1]
-        gains = _PRIOR_GAIN * correction * disagreement
-        return disagreement.round(_DECIMALS), gains.round(_DECIMALS)
+        gains = self.prior_gain * correction * disagreement
+        return disagreement.round(c.DECIMALS), gains.round(c.DECIMALS)
 
     def with_gain(
-        self, steps: Steps, price: float, unit: float, sweeps: int, rng: np.random.Generator
+        self, steps: Steps, price: float, scale: float, sweeps: int, rng: np.random.Generator
     ) -> Self:
         """Fitted Q-iteration for the choice between asking and not, on off-policy lambda-returns.
 
         The value of asking is U - price, and that of going on alone is U - disagreement x gain.
 
         Args:
-            unit: The size of a return, so that the scale of the rewards does not matter.
+            scale: The size of a return, so that the scale of the rewards does not matter.
         """
         disagreement, summary = self._summary(Inputs(steps.inputs, self.encoder.widths))
         summary = summary.astype(np.float32)
+        largest = max(price, float(np.abs(steps.rewards).max()))
+        unit = max(scale / c.RETURN_SIZE, largest / c.LARGEST_TARGET) or scale
         # In float32, rewards on another scale give the very same numbers.
         rewards, price = (steps.rewards / unit).astype(np.float32), float(np.float32(price / unit))
-        at_stake = _PRIOR_GAIN * price * disagreement
+        at_stake = self.prior_gain * price * disagreement
         risked = np.where(steps.answered, 0.0, at_stake)
         network = self.gain or Network.new(summary.shape[1], len(self.imitation.last), 2, rng)
         targets = np.zeros(len(rewards))
@@ -149,37 +148,16 @@ class HelpModel:
             best = value - loss.clip(0, price)
             # For the choice that was made, a target for U less the price, or less the loss.
             predicted = value - np.where(steps.answered, 0.0, loss)
-            decay = 1.0 if self.gain is None else _LAMBDA
+            decay = 1.0 if self.gain is None else c.LAMBDA
             targets[:] = _lambda_returns(rewards, best, predicted, steps.is_last, decay)
-            network = network.trained(
-                summary, gradient, rng, steps=50, batch_size=256, rate=3e-3, decay=0.3
-            )
+            network = network.trained(summary, gradient, rng, **c.GAIN_SWEEP)  # type: ignore[arg-type]
         return replace(self, gain=network)
 
-    def get_state(self) -> dict[str, Any]:
-        """As arrays and numbers, for a rule file."""
-        state: dict[str, Any] = {}
-        for name, value in vars(self).items():
-            if isinstance(value, Encoder | Network):
-                state |= {f"{name}.{field}": array for field, array in value._asdict().items()}
-            elif value is not None:
-                state[name] = value
-        return state
 
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        def part(kind: Any, name: str) -> Any:
-            return kind._make(state[f"{name}.{field}"] for field in kind._fields)
-
-        return cls(
-            encoder=part(Encoder, "encoder"),
-            imitation=part(Network, "imitation"),
-            sizes=state["sizes"],
-            action_mean=state["action_mean"],
-            action_scale=state["action_scale"],
-            usual_distance=state["usual_distance"],
-            gain=part(Network, "gain") if "gain.first" in state else None,
-        )
+def growing(schedule: tuple[int, int, int], rows: int) -> int:
+    """An amount of training: the least, and one more for so many rows, up to the most."""
+    least, rows_for_one, most = schedule
+    return min(least + rows // rows_for_one, most)
 
 
 def _lambda_returns(

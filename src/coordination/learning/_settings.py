@@ -1,6 +1,6 @@
 """`AutoSettings`: all that can be set about learned rules."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from coordination._checks import check_count, check_share
 
@@ -18,6 +18,9 @@ class AutoSettings:
         finalists: The most rules, besides the baselines, that `auto` plays on every level.
         steps_per_seed: The env steps that `calibrate` aims to stay under, for each seed, with at
             least 64 seeds counted. With long episodes it then makes fewer passes and finalists.
+        stretch_steps: `HelpRule.learning()` learns from a longer episode in stretches of this many
+            steps, each as if it were an episode. It should be long enough to show what a mistake
+            costs. `calibrate` always learns from whole episodes.
     """
 
     hidden_units: int = 64
@@ -27,9 +30,10 @@ class AutoSettings:
     passes: int = 6
     finalists: int = 6
     steps_per_seed: int = 3000
+    stretch_steps: int = 1000
 
     def __post_init__(self) -> None:
-        for name in ("hidden_units", "patience", "passes", "finalists", "steps_per_seed"):
+        for name in (field.name for field in fields(self) if field.type is int):
             vars(self)[name] = check_count(name, getattr(self, name))
         vars(self)["exploration"] = check_share("exploration", self.exploration)
         if not isinstance(self.gain, bool):

@@ -29,6 +29,7 @@ from coordination.rules._score import (
     run_score,
     run_watching_state,
 )
+from coordination.rules._tuner import Tuner
 from coordination.rules.builtin import (
     BAYESIAN_SCORES,
     DEFAULT_NEIGHBOURS,

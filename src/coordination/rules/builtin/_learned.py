@@ -16,7 +16,11 @@ from coordination.learning import (
     Steps,
     action_codes,
     choice_sizes,
+    constants,
+    growing,
     read_inputs,
+    restored_model,
+    stored_model,
 )
 from coordination.rules._batch import StepBatch
 from coordination.rules._registry import BuiltinScore
@@ -103,13 +107,14 @@ class Disagreement(BuiltinScore):
             answers,
             choice_sizes(actions),
             self.hidden_units,
-            steps=min(300 + len(answers.inputs) // 8, 2000),
+            steps=growing(constants.FIT_STEPS, len(answers.inputs)),
             rng=np.random.default_rng(0),
         )
         return self
 
-    def score_pool(self, pool: RecordedSteps | Experience) -> np.ndarray:
-        """`calibrate` takes the percentiles over the steps that it has learned from."""
+    def score_pool(self, pool: Any) -> np.ndarray:
+        """`calibrate` gives its `Tuner`, for percentiles over the steps that it learned from."""
+        pool = getattr(pool, "experience", pool)
         if not isinstance(pool, Experience):
             return 0.0 - self._risk(_recorded_inputs(pool.batch()))
         assert pool.recent is not None and pool.widths is not None
@@ -131,10 +136,10 @@ class Disagreement(BuiltinScore):
         return f"when the learned risk that the expert disagrees is above {-threshold:.4g}"
 
     def get_state(self) -> dict[str, Any]:
-        return self.model.get_state() if hasattr(self, "model") else dict(vars(self))
+        return stored_model(self.model) if hasattr(self, "model") else dict(vars(self))
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.model = HelpModel.from_state(state)
+        self.model = restored_model(state)
         self.hidden_units = len(self.model.imitation.last)
 
 
@@ -150,4 +155,7 @@ class Gain(Disagreement):
         return self.model.disagreement_and_gain(inputs)[1]
 
     def describe_threshold(self, threshold: float) -> str:
-        return f"when the learned risk of going on alone outweighs {-threshold:.3g} requests"
+        return (
+            f"when the learned risk of going on alone is above {-threshold:.3g} times the cost "
+            "of a request"
+        )
