@@ -33,33 +33,63 @@ def object_array(values: Sequence[Any]) -> np.ndarray:
     return np.fromiter(values, dtype=object, count=len(values))
 
 
+def _outline(value: Any) -> Any:
+    """What values must share to be stacked part by part: a dict's keys or a tuple's length."""
+    if isinstance(value, dict):
+        return value.keys()
+    return len(value) if isinstance(value, tuple) else None
+
+
+def _have_same_parts(values: Sequence[Any]) -> bool:
+    outline = _outline(values[0])
+    return outline is not None and all(_outline(each) == outline for each in values[1:])
+
+
 def stack(observations: Sequence[Any], space: spaces.Space | None = None) -> Any:
     """One batch from single observations. It shares no memory with them."""
     first = observations[0]
-    if isinstance(space, _RAGGED):
-        return object_array([copied(each) for each in observations])
-    parts: Any = getattr(space, "spaces", None)
-    if isinstance(first, dict):
-        return {
-            name: stack([each[name] for each in observations], parts and parts.get(name))
-            for name in first
-        }
-    if isinstance(first, tuple):
-        columns = enumerate(zip(*observations, strict=True))
-        return tuple(stack(column, parts and parts[index]) for index, column in columns)
+    if not isinstance(space, _RAGGED):
+        if not isinstance(first, dict | tuple):
+            if (batch := _plain_array(observations)) is not None:
+                return batch
+        elif first and _have_same_parts(observations):
+            return _stacked_parts(observations, getattr(space, "spaces", None))
+    return object_array([copied(each) for each in observations])
+
+
+def _plain_array(values: Sequence[Any]) -> np.ndarray | None:
+    """Numbers or text in one shape, or else None."""
     try:
-        return np.array(observations)
-    except ValueError:  # Their shapes differ.
-        return object_array([copied(each) for each in observations])
+        array = np.array(values)
+    except ValueError:
+        return None
+    if array.dtype.kind in "US":  # Beside text, NumPy turns numbers into text too.
+        return array if all(isinstance(each, str | np.ndarray) for each in values) else None
+    return None if array.dtype.hasobject else array
+
+
+def _stacked_parts(values: Sequence[Any], parts: Any) -> Any:
+    if isinstance(values[0], dict):
+        return {
+            name: stack([each[name] for each in values], parts and parts.get(name))
+            for name in values[0]
+        }
+    columns = enumerate(zip(*values, strict=True))
+    return tuple(stack(column, parts and parts[index]) for index, column in columns)
 
 
 def concatenate(batches: Sequence[Any]) -> Any:
+    """Batches that are laid out differently give an array of objects, one for each row."""
     first = batches[0]
-    if isinstance(first, dict):
-        return {name: concatenate([each[name] for each in batches]) for name in first}
-    if isinstance(first, tuple):
+    if _have_same_parts(batches):
+        if isinstance(first, dict):
+            return {name: concatenate([each[name] for each in batches]) for name in first}
         return tuple(concatenate(parts) for parts in zip(*batches, strict=True))
-    return np.concatenate(batches)
+    if all(_outline(batch) is None for batch in batches):
+        arrays = [np.asarray(batch) for batch in batches]
+        if len({(array.shape[1:], array.dtype.kind == "U") for array in arrays}) == 1:
+            return np.concatenate(arrays)
+    return object_array([row for batch in batches for row in unstack(batch)])
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -70,9 +100,16 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return function(tree)
 
 
+def _names(parts: dict[Any, Any]) -> list[Any]:
+    try:
+        return sorted(parts)
+    except TypeError:  # They are text and numbers at once.
+        return sorted(parts, key=repr)
+
+
 def leaves(tree: Any) -> Iterator[Any]:
     if isinstance(tree, dict):
-        for name in sorted(tree):
+        for name in _names(tree):
             yield from leaves(tree[name])
     elif isinstance(tree, tuple):
         for part in tree:
@@ -111,14 +148,17 @@ def as_vectors(batch: Any) -> np.ndarray:
 
 
 def observation_key(observation: Any) -> Hashable:
-    """Equal for equal observations from one env."""
+    """Equal exactly for equal observations, or equal actions, from one env."""
     if isinstance(observation, np.ndarray) and not observation.dtype.hasobject:
         data = observation.tobytes()
-        return data if len(data) <= _LONGEST_PLAIN_KEY else hashlib.sha256(data).digest()
+        if len(data) > _LONGEST_PLAIN_KEY:
+            data = hashlib.sha256(data).digest()
+        return data if observation.ndim < 2 else (data, observation.shape)
     if isinstance(observation, _IMMUTABLE):
         return observation
     if isinstance(observation, dict):
-        return tuple([observation_key(observation[name]) for name in sorted(observation)])
+        names = _names(observation)
+        return b"{", *names, *[observation_key(observation[name]) for name in names]
     if isinstance(observation, tuple | list | np.ndarray):
         return tuple([observation_key(part) for part in observation])
     if hasattr(observation, "__array__"):

@@ -1,8 +1,11 @@
 import asyncio
 import copy
+import gc
 import pickle
 import shutil
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
 from contextlib import closing
@@ -11,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from expert_calls import run
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,7 +22,6 @@ from toys import Corridor, go_right
 
 from coordination import Answer, CachedExpert
 from coordination.experts._cache_file import question_key
-from coordination.experts._dispatch import Dispatcher
 
 EXAMPLE = Path(__file__).parents[1] / "data" / "answers-v1.sqlite"
 EXAMPLE_ANSWERS = [
@@ -64,7 +67,7 @@ def test_equal_questions_in_flight_are_asked_once_and_keep_their_price(kind):
     questions = [1, 2, 1, 1, 2, 3]
     calls = [partial(cached, each) for each in questions]
     for _ in range(2):
-        answers = Dispatcher(max_concurrent=8).run(calls, is_async=kind == "coroutine")
+        answers = run(calls, is_async=kind == "coroutine", max_concurrent=8)
         assert answers == [Answer(2 * each, cost=0.25) for each in questions]
     assert sorted(expert.asked) == [1, 2, 3]
     assert (cached.calls, cached.hits, cached.spent) == (3, 9, 0.75)
@@ -96,7 +99,7 @@ def test_a_batch_expert_gets_only_the_new_questions(is_async):
     calls = [
         partial(cached.act_batch, each, [None] * 3) for each in ([1, 2, 1], [2, 5, 1], [5] * 3)
     ]
-    assert Dispatcher(max_concurrent=1).run(calls, is_async) == [[2, 3, 2], [3, 6, 2], [6, 6, 6]]
+    assert run(calls, is_async, max_concurrent=1) == [[2, 3, 2], [3, 6, 2], [6, 6, 6]]
     assert batches == [[1, 2], [5]]
 
 
@@ -109,8 +112,8 @@ def test_a_hung_question_is_asked_again_and_a_late_answer_is_kept():
             release.wait(20)
         return 1
 
-    cached, dispatcher = CachedExpert(expert), Dispatcher(timeout=0.3)
-    assert dispatcher.run([partial(cached, each) for each in "aab"]) == [None, 1, None]
+    cached = CachedExpert(expert)
+    assert run([partial(cached, each) for each in "aab"], timeout=0.3) == [None, 1, None]
     release.set()
     while cached._in_flight:
         time.sleep(0.01)
@@ -222,3 +225,86 @@ def test_experts_that_depend_on_more_than_the_observation_are_refused():
         CachedExpert(Remembering())
     with pytest.raises(TypeError, match="needs a function"):
         CachedExpert("answers.sqlite")
+
+
+@given(st.lists(st.tuples(st.integers(0, 8191), st.integers(0, 255)), min_size=1, max_size=30))
+def test_any_damage_is_named_or_harmless(tmp_path_factory, edits):
+    path, data = (
+        tmp_path_factory.mktemp("cache") / "answers.sqlite",
+        bytearray(EXAMPLE.read_bytes()),
+    )
+    for place, value in edits:
+        # SQLite fills a page from both ends.
+        data[(place % 200 + (0, 3896, 4096, 7992)[place // 2048]) % len(data)] = value
+    path.write_bytes(data)
+    try:
+        answers = [CachedExpert(lambda _: "asked", path)(each) for each, _ in EXAMPLE_ANSWERS]
+    except (ValueError, OSError) as error:
+        assert str(path) in str(error)
+    else:
+        for answer, (_, stored) in zip(answers, EXAMPLE_ANSWERS, strict=True):
+            assert repr(_sorted(answer)) in (repr(_sorted(stored)), "'asked'")
+
+
+def test_opening_a_cache_drops_no_lock_of_this_process(tmp_path):
+    path = tmp_path / "answers.sqlite"
+    CachedExpert(go_right, path)
+    write = "import sqlite3, sys; sqlite3.connect(sys.argv[1], 0).execute('BEGIN IMMEDIATE')"
+    with closing(sqlite3.connect(path)) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+        CachedExpert(go_right, path)
+        gc.collect()
+        other = subprocess.run([sys.executable, "-S", "-c", write, path], capture_output=True)
+    assert b"database is locked" in other.stderr
+
+
+@pytest.mark.parametrize("kind", ["plain", "coroutine"])
+def test_a_cache_that_cannot_write_stops_the_spending_and_loses_nothing(tmp_path, kind):
+    expert, path = Doubler(), tmp_path / "answers.sqlite"
+    cached = CachedExpert(getattr(expert, kind), path)
+
+    def ask(questions):
+        calls = [partial(cached, each) for each in questions]
+        return run(calls, kind == "coroutine", max_concurrent=1, on_error="ignore")
+
+    cached._file._database.execute("PRAGMA max_page_count = 2")  # SQLite's own "disk is full".
+    for _ in range(2):
+        with pytest.raises(OSError, match="disk is full"):
+            ask(range(200))
+    paid = len(expert.asked)
+    assert expert.asked == list(range(paid)) and cached.spent == 0.25 * paid < 50
+    assert ask([paid - 1]) == [Answer(2 * paid - 2, 0.25)]
+    cached._file._database.execute("PRAGMA max_page_count = 1000")
+    ask([paid])
+    later = CachedExpert(never_asked, path)
+    assert [later(each).action for each in range(paid + 1)] == list(range(0, 2 * paid + 1, 2))
+
+
+def test_a_read_only_cache_gives_its_answers_and_pays_for_no_others(tmp_path):
+    cached = CachedExpert(never_asked, shutil.copy(EXAMPLE, tmp_path))
+    cached._file._database.execute("PRAGMA query_only = ON")
+    assert cached(3) == 1
+    with pytest.raises(OSError, match="readonly"):
+        run([partial(cached, 4)], on_error="ignore")
+    assert cached.calls == 0
+
+
+def test_an_answer_that_cannot_be_stored_is_never_ignored_unless_it_is_useless():
+    cached = CachedExpert(lambda _: object())
+    with pytest.raises(TypeError, match="cannot store"):
+        run([partial(cached, 0)], on_error="ignore")
+    cached.check(Corridor())
+    assert type(cached(0)) is object
+
+
+def test_waiting_for_a_question_that_is_cancelled_is_not_taken_for_you_decide():
+    cached = CachedExpert(partial(asyncio.sleep, 20))
+
+    async def main():
+        first, second = (asyncio.create_task(cached(0)) for _ in range(2))
+        await asyncio.sleep(0)
+        first.cancel()
+        await second
+
+    with pytest.raises(TimeoutError, match="cancelled"):
+        asyncio.run(main())

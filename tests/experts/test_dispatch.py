@@ -4,13 +4,14 @@ import sys
 import threading
 import time
 from functools import partial
+from pathlib import Path
 
 import pytest
+from expert_calls import run
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coordination import ExpertWarning
-from coordination.experts._dispatch import Dispatcher
+from coordination import CachedExpert, ExpertWarning
 
 LONG = 20  # Only ever waited for by a test that fails.
 both_kinds = pytest.mark.parametrize("is_async", [False, True], ids=["blocking", "async"])
@@ -33,7 +34,7 @@ def test_results_keep_their_order_however_they_arrive(is_async, order):
         return index
 
     calls = [of_kind(partial(call, index), is_async) for index in range(6)]
-    assert Dispatcher(max_concurrent=6).run(calls, is_async) == list(range(6))
+    assert run(calls, is_async, max_concurrent=6) == list(range(6))
 
 
 @pytest.mark.parametrize(
@@ -51,11 +52,11 @@ def test_the_limit_is_reached_and_never_passed(is_async, given, limit):
         return seated
 
     calls = [of_kind(call, is_async)] * (3 * limit)
-    assert Dispatcher(max_concurrent=given).run(calls, is_async) == [True] * (3 * limit)
+    assert run(calls, is_async, max_concurrent=given) == [True] * (3 * limit)
 
 
 def test_a_plain_expert_runs_on_the_callers_thread():
-    assert Dispatcher().run([threading.get_ident]) == [threading.get_ident()]
+    assert run([threading.get_ident]) == [threading.get_ident()]
 
 
 @both_kinds
@@ -72,13 +73,37 @@ def test_a_hung_call_blocks_nothing_and_its_late_answer_is_dropped(is_async):
         ended.wait(LONG)
         return "third"
 
-    dispatcher = Dispatcher(timeout=0.4, max_concurrent=1)
+    in_turn = partial(run, timeout=0.4, max_concurrent=1)
     calls = [of_kind(each, is_async) for each in (hung, lambda: "second", after_the_late_one)]
-    assert dispatcher.run(calls[:2], is_async) == [None, "second"]
-    assert dispatcher.run(calls[2:], is_async) == ["third"]
+    assert in_turn(calls[:2], is_async) == [None, "second"]
+    assert in_turn(calls[2:], is_async) == ["third"]
 
 
-def test_a_coroutine_that_times_out_is_cancelled():
+class Awaitable:
+    def __init__(self, coroutine):
+        self.__coroutine = coroutine
+
+    def __await__(self):
+        return self.__coroutine.__await__()
+
+
+async def hands_on(function):
+    return function()
+
+
+@pytest.mark.parametrize(
+    ("disguise", "is_async"),
+    [
+        (lambda slow: slow(), True),
+        (lambda slow: slow(), False),
+        (lambda slow: Awaitable(slow()), False),
+        (hands_on, True),
+        (lambda slow: time.sleep(0.1) or slow(), False),
+        (lambda slow: CachedExpert(lambda _: slow())(0), False),
+    ],
+    ids=["coroutine", "lambda", "awaitable", "returned by a coroutine", "made late", "cached"],
+)
+def test_any_awaitable_that_times_out_is_cancelled(disguise, is_async):
     cancelled = threading.Event()
 
     async def slow():
@@ -87,18 +112,19 @@ def test_a_coroutine_that_times_out_is_cancelled():
         finally:
             cancelled.set()
 
-    assert Dispatcher(timeout=0.2).run([slow], is_async=True) == [None]
+    assert run([partial(disguise, slow)], is_async, timeout=0.05) == [None]
     assert cancelled.wait(LONG / 2)
 
 
 def test_hung_calls_do_not_block_the_exit():
     script = """
 import asyncio, threading
-from coordination.experts._dispatch import Dispatcher
+from expert_calls import run
 hang = threading.Event().wait
-print(Dispatcher(0.05).run([hang]), Dispatcher(0.05).run([lambda: asyncio.to_thread(hang)], True))
+print(run([hang], timeout=0.05), run([lambda: asyncio.to_thread(hang)], True, timeout=0.05))
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
+    command, folder = [sys.executable, "-c", script], Path(__file__).parents[1]
+    done = subprocess.run(command, capture_output=True, timeout=120, cwd=folder)
     assert (done.returncode, done.stdout.strip(), done.stderr) == (0, b"[None] [None]", b"")
 
 
@@ -107,9 +133,9 @@ def test_one_loop_serves_every_run_also_from_inside_another_loop():
         return asyncio.get_running_loop()
 
     async def notebook_cell():
-        return Dispatcher().run([which_loop], is_async=True)[0]
+        return run([which_loop], is_async=True)[0]
 
-    hidden = Dispatcher().run([lambda: which_loop()])[0]
+    hidden = run([lambda: which_loop()])[0]
     assert asyncio.run(notebook_cell()) is asyncio.run(notebook_cell()) is hidden
     assert hidden.is_running()
 
@@ -129,7 +155,7 @@ def test_the_first_error_in_order_is_raised_once_the_calls_under_way_have_ended(
 
     calls = [of_kind(each, is_async) for each in (first, second, lambda: started.append(1))]
     with pytest.raises(KeyError, match="first"):
-        Dispatcher(max_concurrent=2).run(calls, is_async)
+        run(calls, is_async, max_concurrent=2)
     assert started == []
 
 
@@ -137,20 +163,43 @@ def test_the_first_error_in_order_is_raised_once_the_calls_under_way_have_ended(
 def test_ignored_errors_are_no_answer_with_one_warning_for_each_type(is_async):
     calls = [of_kind(each, is_async) for each in (lambda: 1 / 0, lambda: 2, lambda: 3 / 0)]
     with pytest.warns(ExpertWarning, match="ZeroDivisionError") as caught:
-        assert Dispatcher(on_error="ignore").run(calls, is_async) == [None, 2, None]
+        assert run(calls, is_async, on_error="ignore") == [None, 2, None]
     assert len(caught) == 1
 
 
 @both_kinds
-@pytest.mark.parametrize("stop", [KeyboardInterrupt, SystemExit])
-def test_a_request_to_stop_is_never_ignored_and_leaves_the_loop_running(is_async, stop):
-    def stopping():
-        raise stop
+@pytest.mark.parametrize("timeout", [None, LONG])
+@pytest.mark.parametrize(
+    ("failure", "is_ignored"),
+    [
+        (SystemExit(1), True),
+        (asyncio.CancelledError(), True),
+        (GeneratorExit(), True),
+        (TimeoutError(), True),
+        (BaseExceptionGroup("", [SystemExit(), OSError()]), True),
+        (KeyboardInterrupt(), False),
+        (BaseExceptionGroup("", [OSError(), BaseExceptionGroup("", [KeyboardInterrupt()])]), False),
+    ],
+    ids=repr,
+)
+def test_every_failure_but_ctrl_c_can_be_ignored(is_async, timeout, failure, is_ignored):
+    def failing():
+        raise failure
 
-    dispatcher = Dispatcher(timeout=LONG, on_error="ignore")
-    with pytest.raises(stop):
-        dispatcher.run([of_kind(stopping, is_async)], is_async)
-    assert dispatcher.run([of_kind(lambda: 1, is_async)], is_async) == [1]
+    calls = [partial(hands_on, each) if is_async else each for each in (failing, lambda: 1)]
+    with pytest.raises(type(failure)):
+        run(calls, is_async, timeout=timeout)
+    with pytest.warns(ExpertWarning) if is_ignored else pytest.raises(type(failure)):
+        assert run(calls, is_async, timeout=timeout, on_error="ignore") == [None, 1]
+
+
+def test_an_exit_in_a_task_of_the_experts_own_leaves_the_loop_running():
+    async def spawning():
+        await asyncio.create_task(hands_on(sys.exit))
+
+    with pytest.warns(ExpertWarning, match="SystemExit"):
+        assert run([spawning], True, timeout=LONG, on_error="ignore") == [None]
+    assert run([partial(hands_on, lambda: 1)], True, timeout=LONG) == [1]
 
 
 @pytest.mark.parametrize(
@@ -163,4 +212,4 @@ def test_a_request_to_stop_is_never_ignored_and_leaves_the_loop_running(is_async
 )
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
-        Dispatcher(**options)
+        run([], **options)

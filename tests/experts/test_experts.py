@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -212,3 +213,138 @@ def test_workers_share_the_file_of_answers(tmp_path):
     again = CachedExpert(expert, path)
     assert numbers(evaluate(Corridor, walker, again, ALWAYS, **options)) == numbers(first)
     assert again.calls == 0
+
+
+class Flaky(Script):
+    """Its second step fails once."""
+
+    has_failed = False
+
+    def step(self, action):
+        if self.steps == 1 and not self.has_failed:
+            self.has_failed = True
+            raise ConnectionError
+        return super().step(action)
+
+
+def play_with_a_retry(expert, **options):
+    env = HelpRequestWrapper(Flaky([0, 1, 2]), echo, expert, ALWAYS, **options)
+    env.reset(seed=0)
+    actions = [env.step(0)[4]["executed_action"]]
+    with pytest.raises(ConnectionError):
+        env.step(0)
+    return actions + [env.step(0)[4]["executed_action"] for _ in range(2)]
+
+
+class Logging:
+    def __init__(self, failing=None):
+        self.log, self.failing = [], failing
+
+    def note(self, name, *values):
+        self.log.append((name, *values))
+        if name == self.failing:
+            raise OSError(name)
+
+    def reset(self, env, seed):
+        self.note("reset")
+
+    def act(self, observation, env):
+        self.note("act", observation[0])
+        return 1
+
+    def observe(self, observation, action):
+        self.note("observe", observation[0])
+
+
+class Supervising(Logging):
+    def supervise(self, observation, env, decision, timeout):
+        self.note("supervise", observation[0])
+        return 1
+
+    def outcome(self, reward, cost, done):
+        self.note("outcome", done)
+
+
+def test_a_step_that_is_tried_again_is_seen_once_by_a_recurrent_expert():
+    class Alternating:
+        has_memory = True
+
+        def predict_batch(self, observations, context):
+            seen = [state or 0 for state in context.states]
+            return Prediction(actions=[n % 2 for n in seen], states=[n + 1 for n in seen])
+
+    assert play_with_a_retry(Alternating()) == [0, 1, 0]
+
+
+@pytest.mark.parametrize("kind", [Logging, Supervising])
+def test_a_step_that_is_tried_again_is_asked_and_announced_once(kind):
+    retried, clean = kind(), kind()
+    assert play_with_a_retry(retried) == [1, 1, 1]
+    play(HelpRequestWrapper(Script([0, 1, 2]), echo, clean, ALWAYS), seed=0)
+    assert retried.log == clean.log
+
+
+def test_a_stateful_expert_that_has_heard_the_action_is_not_asked_again():
+    expert = Logging(failing="act")
+    with pytest.warns(ExpertWarning):
+        assert play_with_a_retry(expert, on_expert_error="ignore") == [0, 0, 0]
+    assert expert.log[1:] == [(name, step) for step in range(3) for name in ("act", "observe")]
+
+
+@pytest.mark.parametrize("concurrent", [1, 4])
+@pytest.mark.parametrize("failure", [lambda: 1 / 0, lambda: "no action"], ids=["error", "useless"])
+def test_answers_outlive_the_failure_of_another_call_of_their_step(concurrent, failure):
+    asked = []
+
+    def expert(observation):
+        asked.append(observation[0])
+        return failure() if asked.count(2) == 1 and observation[0] == 2 else Answer(1, cost=0.5)
+
+    envs = gym.vector.SyncVectorEnv([partial(Script, [place, 9]) for place in range(4)])
+    envs = VectorHelpRequestWrapper(envs, echo, expert, ALWAYS, max_concurrent_requests=concurrent)
+    envs.reset(seed=0)
+    with pytest.raises((ZeroDivisionError, ValueError)):
+        envs.step(envs.propose())
+    assert envs.step(envs.propose())[1].tolist() == [0.5] * 4
+    assert sorted(asked) == [0, 1, 2, 2, 3]
+    envs.step(envs.propose())
+    assert asked[5:] == [9] * 4
+
+
+@pytest.mark.parametrize("method", ["reset", "observe", "supervise", "outcome"])
+def test_a_failure_in_any_method_is_raised_or_ignored_as_asked(method):
+    def play_one(**options):
+        return evaluate(
+            lambda: Script([0]), echo, Supervising(method), ALWAYS, seeds=[0], **options
+        )
+
+    with pytest.raises(OSError, match=method):
+        play_one()
+    with pytest.warns(ExpertWarning, match=method):
+        assert play_one(on_expert_error="ignore").answers.tolist() == [method != "supervise"]
+
+
+def test_a_hung_reset_is_cancelled_where_failures_are_ignored():
+    cancelled = threading.Event()
+
+    class Hanging(Logging):
+        async def reset(self, env, seed):
+            try:
+                await asyncio.sleep(20)
+            finally:
+                cancelled.set()
+
+    options = {"expert_timeout": 0.1, "on_expert_error": "ignore"}
+    HelpRequestWrapper(Script([0]), echo, Hanging(), ALWAYS, **options).reset(seed=0)
+    assert cancelled.wait(10)
+
+
+def test_a_callable_with_a_reset_is_named():
+    class Queue:
+        def reset(self): ...
+
+        def __call__(self, observation):
+            return 1
+
+    with pytest.warns(RuntimeWarning, match=r"reset\(\) but no act\(\)"):
+        evaluate(Corridor, walker, Queue(), ALWAYS, seeds=[0])

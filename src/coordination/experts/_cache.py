@@ -4,24 +4,35 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from coordination._async import awaited, is_async_function, resolved
 from coordination._files import PathLike, user_path
 from coordination.experts._cache_file import AnswerFile, decode_answer, encode_answer, question_key
-from coordination.experts._dispatch import DEADLINE, is_async_function, resolved, result_in_time
-from coordination.experts._requests import checked_answer, one_for_each
+from coordination.experts._dispatch import DEADLINE, NoReplyError, seconds_until
+from coordination.experts._kinds import checked_answer, one_for_each
 from coordination.experts._types import Answer
 from coordination.policies import Actions, actions_of, check_fit, is_sb3, is_stateful
 
 
 class _Question(NamedTuple):
-    """One that the expert is working on. The future gives the answer as stored, or None."""
+    """One that the expert is working on. The future gives the answer as stored."""
 
     future: Future
     deadline: float
+
+
+class _Useless(NamedTuple):
+    """A reply outside the action space, which is passed on as it came and not kept."""
+
+    reply: Any
+
+
+def _reply(kept: str | _Useless) -> Any:
+    return kept.reply if isinstance(kept, _Useless) else decode_answer(kept)
 
 
 class _EnvOutline:
@@ -44,6 +55,8 @@ class CachedExpert:
 
     A remembered answer is charged as it was the first time, so the cache changes no result.
     "You decide" is an answer like any other. Errors and actions outside the space are not kept.
+    If the file cannot be written, the error is raised whatever `on_expert_error` says, and no new
+    question is asked until it can.
 
     Args:
         expert: A function, or an object with `act` or `act_batch`; blocking or `async`. Its
@@ -78,16 +91,35 @@ class CachedExpert:
             self.max_batch_size = getattr(expert, "max_batch_size", None)
 
     def __call__(self, observation: Any) -> Any:
-        """The answer, for a loop of your own. Await it if the expert is `async`."""
+        """Ask from a loop of your own.
+
+        Args:
+            observation: The question.
+
+        Returns:
+            What the expert returned, now or earlier. Await it if the expert is `async`.
+        """
         return self.act(observation, None)
 
     def check(self, env: Any) -> None:
-        """Learn the env's actions, and let the expert refuse it."""
+        """Note the env's action space, and let the expert refuse the env. Called before play.
+
+        Args:
+            env: The env to be played. Replies outside its action space are not kept.
+        """
         check_fit(self.expert, env)
         self._actions = actions_of(env.action_space)
 
     def state_key(self, observation: Any, env: Any) -> str:
-        """Equal for questions that get the same answer."""
+        """Name a question.
+
+        Args:
+            observation: The question.
+            env: Not read, since the answer depends on the observation alone.
+
+        Returns:
+            A digest that is equal for equal observations, in any process.
+        """
         return question_key(observation)
 
     def __repr__(self) -> str:
@@ -114,13 +146,15 @@ class CachedExpert:
         with self._claiming(observations) as (futures, new):
             if new:
                 self._keep(new, futures, resolved(self._ask(new, observations, envs)))
-        return [_decoded(result_in_time(future)) for future in futures]
+        if wait(futures, seconds_until(DEADLINE.get())).not_done:
+            raise NoReplyError("An equal question that was under way got no answer in time.")
+        return [_reply(future.result()) for future in futures]
 
     async def _answers_async(self, observations: Sequence[Any], envs: Sequence[Any]) -> list[Any]:
         with self._claiming(observations) as (futures, new):
             if new:
-                self._keep(new, futures, await self._ask(new, observations, envs))
-        return [_decoded(await asyncio.wrap_future(future)) for future in futures]
+                self._keep(new, futures, await awaited(self._ask(new, observations, envs)))
+        return [_reply(await asyncio.wrap_future(future)) for future in futures]
 
     @contextmanager
     def _claiming(
@@ -137,18 +171,21 @@ class CachedExpert:
                     futures.append(future)
                     if is_new:
                         new[key] = row
+                if new:
+                    self._file.check_writable()
                 self.calls += len(new)
                 self.hits += len(keys) - len(new)
             yield futures, new
-        except Exception as error:
+        except BaseException as error:
+            # Those who wait for the same answer share a failure, but not a cancellation.
+            was_cut_off = isinstance(error, CancelledError) or not isinstance(error, Exception)
+            shared = NoReplyError("An equal question was cancelled.") if was_cut_off else error
             for row in new.values():
-                futures[row].set_exception(error)
+                futures[row].set_exception(shared)
             raise
         finally:
             with self._lock:
                 for key, row in new.items():
-                    if not futures[row].done():  # Cancelled or interrupted.
-                        futures[row].set_result(None)
                     if key in self._in_flight and self._in_flight[key].future is futures[row]:
                         del self._in_flight[key]
 
@@ -177,28 +214,24 @@ class CachedExpert:
         return self.expert(asked[0])
 
     def _keep(self, new: dict[str, int], futures: list[Future], reply: Any) -> None:
-        answers = one_for_each(reply, len(new)) if self._takes_batches else [reply]
-        texts = dict(zip(new, map(encode_answer, answers), strict=True))
-        usable = [key for key, answer in zip(new, answers, strict=True) if self._fits(answer)]
-        self._file.add({key: texts[key] for key in usable})
-        # Another process may have answered first, and all must play with the same answer.
-        texts |= {key: self._file.get(key) or texts[key] for key in usable}
+        replies = one_for_each(reply, len(new)) if self._takes_batches else [reply]
         with self._lock:
-            self.spent += sum(each.cost or 0.0 for each in answers if isinstance(each, Answer))
+            self.spent += sum(each.cost or 0.0 for each in replies if isinstance(each, Answer))
+        by_key = dict(zip(new, replies, strict=True))
+        usable = {key: encode_answer(each) for key, each in by_key.items() if self._fits(each)}
+        self._file.add(usable)
+        # Another process may have answered first, and all must play with the same answer.
+        kept = {key: self._file.get(key) if key in usable else _Useless(by_key[key]) for key in new}
         for key, row in new.items():
-            futures[row].set_result(texts[key])
+            futures[row].set_result(kept[key])
 
     def _fits(self, answer: Any) -> bool:
         try:
             if self._actions is not None:
                 checked_answer(answer, self._actions)
-        except ValueError:
+        except Exception:
             return False
         return True
-
-
-def _decoded(text: str | None) -> Any:
-    return None if text is None else decode_answer(text)
 
 
 def _check_cacheable(expert: Any) -> None:

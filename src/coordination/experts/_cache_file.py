@@ -7,20 +7,32 @@ import json
 import sqlite3
 import threading
 import time
+import weakref
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from coordination.experts._dispatch import never_ignored
 from coordination.experts._types import Answer
 
 _VERSION = 1
-_APPLICATION_ID = b"cExp"
+_APPLICATION_ID = int.from_bytes(b"cExp")
 _BUSY_SECONDS = 60
 _FLUSH_SECONDS = 0.5
+_DISK_TROUBLES = ("BUSY", "CANTOPEN", "FULL", "IOERR", "PERM", "READONLY")
+_SCHEMA = f"""
+    BEGIN IMMEDIATE;
+    PRAGMA application_id = {_APPLICATION_ID};
+    PRAGMA user_version = {_VERSION};
+    CREATE TABLE IF NOT EXISTS answers (
+        question TEXT PRIMARY KEY, answer TEXT NOT NULL, checksum INTEGER NOT NULL
+    ) WITHOUT ROWID;
+    COMMIT;
+"""
 
 
 def _plain(value: Any) -> Any:
@@ -46,9 +58,11 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "detach"):
         value = value.detach().cpu()
     if not hasattr(value, "__array__"):
-        raise TypeError(
-            f"CachedExpert cannot store a {type(value).__name__}. Use arrays, numbers, text, "
-            "or tuples, lists, dicts and dataclasses of these."
+        raise never_ignored(
+            TypeError(
+                f"CachedExpert cannot store a {type(value).__name__}. Use arrays, numbers, text, "
+                "or tuples, lists, dicts and dataclasses of these."
+            )
         )
     array = np.asarray(value)
     if array.dtype.kind not in "biufc":
@@ -95,97 +109,116 @@ def _checksum(key: str, text: str) -> int:
     return zlib.crc32(f"{key}{text}".encode())
 
 
-def _check_header(path: Path) -> None:
-    """Read by hand, because SQLite may write to a database that it only opens."""
-    with path.open("rb") as file:
-        header = file.read(100)
-    if not header:
-        return
-    if not header.startswith(b"SQLite format 3\0") or header[68:72] != _APPLICATION_ID:
-        raise ValueError(
-            f"{path} is not a file of cached answers, and was left as it is. Give another path."
-        )
-    if (version := int.from_bytes(header[60:64])) > _VERSION:
-        raise ValueError(
-            f"{path} has answers of format version {version}, newer than the {_VERSION} that "
-            "this release reads. Upgrade coordination-rl."
-        )
-
-
 class AnswerFile:
-    """Threads and processes may share one. Without a path it lives in memory."""
+    """Threads and processes may share one. Without a path it lives in memory.
+
+    Only SQLite may open the file: any other close() would drop all of this process's locks on it.
+    """
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._lock = threading.Lock()
         self._last_flush = 0.0
+        #: Answers that could not be written, which each later write tries again.
+        self._unsaved: dict[str, str] = {}
+        self._is_writable = False
         if path is not None:
             path.parent.mkdir(parents=True, exist_ok=True)
             if path.is_dir():
                 raise IsADirectoryError(f"{path} is a folder. Give the name of a file.")
-            if path.exists():
-                _check_header(path)
-        with self._explaining_errors():
-            self._database = sqlite3.connect(
+        with self._using(), ExitStack() as on_error:
+            self._database = database = sqlite3.connect(
                 path or ":memory:", timeout=_BUSY_SECONDS, check_same_thread=False
             )
-            if self._database.execute("PRAGMA application_id").fetchone()[0] == 0:
-                self._database.executescript(f"""
-                    BEGIN IMMEDIATE;
-                    PRAGMA application_id = {int.from_bytes(_APPLICATION_ID)};
-                    PRAGMA user_version = {_VERSION};
-                    CREATE TABLE IF NOT EXISTS answers (
-                        question TEXT PRIMARY KEY, answer TEXT NOT NULL, checksum INTEGER NOT NULL
-                    ) WITHOUT ROWID;
-                    COMMIT;
-                """)
-            if (verdict := self._database.execute("PRAGMA quick_check").fetchone()[0]) != "ok":
+            on_error.callback(database.close)
+            if self._is_empty():
+                database.executescript(_SCHEMA)
+            if (verdict := self._pragma("quick_check")) != "ok":
                 raise sqlite3.DatabaseError(verdict)
-        self.everything()
+            self._select()
+            on_error.pop_all()
+        weakref.finalize(self, database.close).atexit = False  # A late call may still write.
+
+    def _pragma(self, name: str) -> Any:
+        return self._database.execute(f"PRAGMA {name}").fetchone()[0]
+
+    def _is_empty(self) -> bool:
+        """Refuses a file that is neither empty nor one of ours."""
+        with self._database:
+            self._database.execute("BEGIN")  # Another process may be setting it up.
+            owner, version = self._pragma("application_id"), self._pragma("user_version")
+            if self._path is None or self._path.stat().st_size == 0:
+                return True
+        if owner != _APPLICATION_ID:
+            raise self._foreign()
+        if version > _VERSION:
+            raise ValueError(
+                f"{self._path} has answers of format version {version}, newer than the {_VERSION} "
+                "that this release reads. Upgrade coordination-rl."
+            )
+        return False
+
+    def _foreign(self) -> ValueError:
+        return ValueError(
+            f"{self._path} is not a file of cached answers, or its start is damaged. It was left "
+            "as it is. Give another path."
+        )
 
     @contextmanager
-    def _explaining_errors(self) -> Iterator[None]:
+    def _using(self) -> Iterator[None]:
+        """Hold the lock, and turn SQLite's errors into ones that name the file and the fix."""
         try:
-            yield
-        except sqlite3.Error as error:
-            if isinstance(error, sqlite3.OperationalError) and _is_trouble_with_disk(error):
-                raise OSError(f"Cannot use {self._path} for cached answers: {error}.") from error
-            raise ValueError(
+            with self._lock:
+                yield
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            name = getattr(error, "sqlite_errorname", "")
+            explained: Exception = ValueError(
                 f"{self._path} is damaged ({error}), and was left as it is. Restore it from a "
                 "copy, or give another path."
-            ) from error
+            )
+            if name == "SQLITE_NOTADB":
+                explained = self._foreign()
+            elif any(trouble in name for trouble in _DISK_TROUBLES):
+                explained = OSError(
+                    f"Cannot use {self._path} for cached answers: {error}. No new question is "
+                    "asked until it can be written. Check the disk's space and the permissions."
+                )
+            raise never_ignored(explained) from error
 
     def _select(self, condition: str = "", *values: str) -> dict[str, str]:
-        with self._lock, self._explaining_errors():
-            query = f"SELECT question, answer, checksum FROM answers {condition}"
-            rows = self._database.execute(query, values).fetchall()
-            if any(checksum != _checksum(key, text) for key, text, checksum in rows):
-                raise sqlite3.DatabaseError("an answer does not match its checksum")
+        query = f"SELECT question, answer, checksum FROM answers {condition}"
+        rows = self._database.execute(query, values).fetchall()
+        if any(checksum != _checksum(key, text) for key, text, checksum in rows):
+            raise sqlite3.DatabaseError("an answer does not match its checksum")
         return {key: text for key, text, _ in rows}
 
     def everything(self) -> dict[str, str]:
-        return self._select()
+        with self._using():
+            return self._select()
 
     def get(self, key: str) -> str | None:
-        return self._select("WHERE question = ?", key).get(key)
+        with self._using():
+            return self._select("WHERE question = ?", key).get(key) or self._unsaved.get(key)
+
+    def check_writable(self) -> None:
+        """Call it before paying for an answer."""
+        if not self._is_writable:
+            self.add({})
 
     def add(self, answers: Mapping[str, str]) -> None:
         """In the file when this returns. A question that has an answer keeps it."""
-        rows = [(key, text, _checksum(key, text)) for key, text in answers.items()]
-        with self._lock, self._explaining_errors(), self._database:
+        with self._using():
+            self._unsaved = dict(answers) | self._unsaved
+            rows = [(key, text, _checksum(key, text)) for key, text in self._unsaved.items()]
+            was_writable, self._is_writable = self._is_writable, False
             # Waiting for the disk takes some 20 ms, and only guards against a power cut. It is
             # worth that for answers that come slowly, and would hold up those that come in floods.
-            slow = time.monotonic() - self._last_flush > _FLUSH_SECONDS
+            slow = bool(rows) and time.monotonic() - self._last_flush > _FLUSH_SECONDS
             self._database.execute(f"PRAGMA synchronous = {'FULL' if slow else 'OFF'}")
             if slow:
                 self._last_flush = time.monotonic()
-            self._database.executemany("INSERT OR IGNORE INTO answers VALUES (?, ?, ?)", rows)
-
-    def __del__(self) -> None:
-        if hasattr(self, "_database"):
-            self._database.close()
-
-
-def _is_trouble_with_disk(error: sqlite3.Error) -> bool:
-    causes = ("BUSY", "CANTOPEN", "FULL", "IOERR", "PERM", "READONLY")
-    return any(cause in getattr(error, "sqlite_errorname", "") for cause in causes)
+            with self._database:
+                self._database.executemany("INSERT OR IGNORE INTO answers VALUES (?, ?, ?)", rows)
+                if not was_writable:  # A write that changes nothing, to see whether one can.
+                    self._database.execute(f"PRAGMA user_version = {_VERSION}")
+            self._unsaved, self._is_writable = {}, True

@@ -15,8 +15,8 @@ class Answer:
     """An expert's action, with the price of this one request.
 
     Attributes:
-        action: None leaves the step to the novice.
-        cost: Takes the place of the usual cost, unless it is None.
+        action: The action to execute. None means "you decide": the novice's proposal is executed.
+        cost: What this request is charged, in units of reward. None charges the usual `cost`.
     """
 
     action: Any
@@ -32,12 +32,14 @@ class Decision:
     """Whether to ask at one step.
 
     Attributes:
+        ask: Whether the rule asks for help.
         proposal: The novice's action, to be executed unless an expert gives another.
-        confidence: The score of the rule's first condition. `threshold` is that condition's.
+        confidence: The score of the rule's first condition. Higher is surer.
+        threshold: The first condition asks when `confidence` is under this.
         scores: The score of each of the rule's conditions, by label.
         reason: Why it asks, in words; empty if it does not.
         probabilities: The softmax of the novice's logits, if it has any.
-        stated_confidence: That of the novice's `Proposal`, if it gives one.
+        stated_confidence: The confidence in the novice's `Proposal`, if it gives one.
     """
 
     ask: bool
@@ -64,3 +66,45 @@ class Step(Protocol):
     @property
     def asking(self) -> list[int]: ...
     def decision(self, row: int, /) -> Decision: ...
+
+
+@dataclass(eq=False)
+class Session:
+    """The expert's side of one episode. `copy.copy` forks it."""
+
+    #: A stateful expert is the episode's own copy.
+    expert: Any
+    env: Any
+    #: Named in errors.
+    seed: int | None
+    #: A digest of the episode's key and of its actions so far.
+    path: int
+    #: A recurrent expert's memory, and what that becomes once the step is executed.
+    state: Any = None
+    next_state: Any = field(default=None, repr=False)
+    #: The action that a stateful expert has heard of, until the env has executed it.
+    announced: Any = None
+
+
+@dataclass
+class Spending:
+    """What has been spent over any number of plays.
+
+    Attributes:
+        max_expert_calls: Requests that would take a call beyond this go unanswered.
+        refused: The calls that this limit has prevented.
+    """
+
+    expert_calls: int = 0
+    env_steps: int = 0
+    max_expert_calls: int | None = None
+    refused: int = 0
+
+    def allow(self, calls: int) -> int:
+        """Count as many of these calls as the limit leaves room for."""
+        allowed = calls
+        if self.max_expert_calls is not None:
+            allowed = min(calls, self.max_expert_calls - self.expert_calls)
+        self.expert_calls += allowed
+        self.refused += calls - allowed
+        return allowed
