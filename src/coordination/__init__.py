@@ -13,7 +13,7 @@ from coordination.calibration import (
     calibrate_simulated,
 )
 from coordination.ceilings import BestRule, Ceiling, NoCeilingError
-from coordination.core import Coordinator, Episodes
+from coordination.core import Coordinator, Episode, Episodes
 from coordination.diagnostics import Diagnosis, ScoreDiagnosis, diagnose
 from coordination.experts import Answer, CachedExpert, Decision, ExpertWarning
 from coordination.policies import Proposal
@@ -44,6 +44,7 @@ __all__ = [
     "Coordinator",
     "Decision",
     "Diagnosis",
+    "Episode",
     "Episodes",
     "Evaluation",
     "ExpertWarning",

@@ -49,6 +49,16 @@ def check_non_negative(name: str, value: Any) -> float:
     return float(value)
 
 
+def check_finite(name: str, value: Any) -> float:
+    """It may be anything that `float` takes, such as an array with one entry."""
+    try:
+        if math.isfinite(number := float(value)):
+            return number
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f"{name} must be a finite number, not {value!r}.")
+
+
 def check_positive(name: str, value: Any) -> float:
     if not _is_real(value) or not 0 < value < math.inf:
         raise ValueError(f"{name} must be a finite number above 0, not {value!r}.")

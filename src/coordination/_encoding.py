@@ -35,6 +35,8 @@ def encode(value: Any, arrays: list[np.ndarray] | None) -> Any:
         return {kind: [value.dtype.str, value.shape, value.tobytes().hex()]}
     if isinstance(value, float):
         return {"float": repr(value)}  # JSON has no infinity.
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
     if isinstance(value, int | str):
         return {"plain": value}
     if isinstance(value, dict) and all(isinstance(name, int | str) for name in value):
@@ -55,6 +57,8 @@ def decode(stored: Any, arrays: dict[str, np.ndarray], prefix: str = "") -> Any:
         return array[()] if kind == "scalar" else array
     if kind in ("plain", "float"):
         return content if kind == "plain" else float(content)
+    if kind == "bytes":
+        return bytes.fromhex(content)
     if kind == "dict":
         return {name: decode(part, arrays, prefix) for name, part in content}
     builders: dict[str, Any] = {

@@ -15,3 +15,6 @@ class Prices:
     def __post_init__(self) -> None:
         for name in ("cost", "switch_cost"):
             vars(self)[name] = check_non_negative(name, getattr(self, name))
+
+
+FREE = Prices()

@@ -4,11 +4,16 @@ They are SplitMix64 outputs (Steele, Lea and Flood, 2014) at computed positions,
 generator to copy when an episode forks and no order of drawing to keep.
 """
 
+import secrets
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.random import SeedSequence
+
+from coordination._checks import check_count
 
 _GOLDEN = 0x9E3779B97F4A7C15
 _MULTIPLIERS = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
@@ -24,6 +29,7 @@ class Stream(IntEnum):
     POOL_SAMPLE = 5
     NEXT_EPISODE = 6
     ACTION_NOISE = 7
+    ALLOCATION = 8
 
 
 def _mix(x: int) -> int:
@@ -44,18 +50,30 @@ def _fraction(bits: Any) -> Any:
 
 def episode_key(seed: int) -> int:
     """The 64 bits from which all of an episode's streams follow."""
-    return int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
+    return int(SeedSequence(seed).generate_state(1, np.uint64)[0])
 
 
 def derived_key(key: int, stream: Stream) -> int:
     return _mix((key + stream * _GOLDEN) & _BITS)
 
 
+def next_key(seed: int | None, last: int | None = None) -> int:
+    """A new episode's key. Without a seed it follows from the last episode's, or else is new."""
+    if seed is not None:
+        return episode_key(check_count("The seed", seed, least=0))
+    return secrets.randbits(64) if last is None else derived_key(last, Stream.NEXT_EPISODE)
+
+
+@cache
+def _offsets(stream: Stream, width: int) -> list[int]:
+    return [(((stream << 24) + column) * _GOLDEN + _STEP) & _BITS for column in range(width)]
+
+
 def uniforms(
     keys: Sequence[int], steps: Sequence[int], stream: Stream, width: int = 1
 ) -> np.ndarray:
     """`(len(keys), width)` numbers strictly between 0 and 1, for each episode at its step."""
-    offsets = [(((stream << 24) + column) * _GOLDEN + _STEP) & _BITS for column in range(width)]
+    offsets = _offsets(stream, width)
     # Python's integers beat NumPy's overhead on a wrapper's single row.
     if len(keys) * width < 12:
         places = [key + step * _STEP for key, step in zip(keys, steps, strict=True)]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from coordination._prices import Prices
 from coordination.benchmark._animation import record_episode
 from coordination.benchmark._jobs import noting_warnings
 from coordination.benchmark._methods import ALONE, LEARNING, POSTERIORS, SKYLINE, Method
@@ -159,7 +160,7 @@ class Experiment:
         task = self.task
         make_env, expert = task.test_env.open(), task.open_expert()
         with Rollouts(make_env, novice, expert, task.run_options) as rollouts:
-            return rollouts.play(rules, list(task.levels["test"]), **costs)
+            return rollouts.play(rules, list(task.levels["test"]), prices=Prices(**costs))
 
     def _test(self, novice: Any, choices: list[_Choice]) -> list[dict[str, np.ndarray]]:
         """The arrays to store for each choice, whose metadata gains its rules and an example."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from coordination._prices import Prices
 from coordination.calibration._candidates import CandidateRule, RuleMaker
 from coordination.calibration._choice import BestEstimate
 from coordination.calibration._result import Search
@@ -96,7 +97,7 @@ class LearningRun:
             self.maker.rule(Condition(Learning(self.experience), 0.0)),
             rollouts.spending.refused,
         )
-        outcomes = rollouts.play([rule], seeds, cost=self.cost, switch_cost=self.switch_cost)
+        outcomes = rollouts.play([rule], seeds, prices=Prices(self.cost, self.switch_cost))
         outcomes = outcomes.judged(self.validation.success_return).select(0)
         score = rollouts.learned_rule.conditions[0].score
         assert isinstance(score, Learning)

@@ -1,141 +1,172 @@
-"""`Coordinator`: deciding in a loop of your own."""
+"""`Coordinator` and `Episode`: deciding in loops of your own."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from coordination._observations import copied
-from coordination.core._episodes import Episodes
-from coordination.core._masks import stack_masks
-from coordination.core._slots import SlotCoordinator
-from coordination.core._step import Decisions
-from coordination.core._types import Ending
+from coordination._checks import check_count, check_finite
+from coordination._observations import Observations, copied
+from coordination._prices import Prices
+from coordination._streams import next_key
+from coordination.core import _saved
+from coordination.core._attributes import HelpAttributes, ResetNeeded
+from coordination.core._driver import Driver
+from coordination.core._recorder import EpisodeRecorder
+from coordination.core._states import Decisions, States
 from coordination.experts import Decision, checked_answer
-from coordination.policies import Spaces
-from coordination.rules import HelpRule, check_rule
+from coordination.policies import Prediction, Proposal, Spaces, stack_masks
+from coordination.rules import Ending, HelpRule
+
+_NO_STATES = States.none()
 
 
-class HelpAttributes:
-    """What `Coordinator` and every wrapper show of their `SlotCoordinator`."""
+class Episode:
+    """One episode of a `Coordinator`, from its `begin` or `resume`.
 
-    _slots: SlotCoordinator
-    _novice: Any
-    _rule: HelpRule
+    Each step is a `decide` and then a `commit`. An episode that you drop is simply forgotten.
+    """
 
-    def _configure(self, novice: Any, rule: HelpRule) -> None:
-        raise NotImplementedError
+    __slots__ = ("__weakref__", "_coordinator", "_decisions", "_states")
 
-    @property
-    def help_rate(self) -> float:
-        """Requests over steps since it was made; 0 before the first step."""
-        return self._slots.total_requests / max(self._slots.total_steps, 1)
-
-    @property
-    def total_steps(self) -> int:
-        return self._slots.total_steps
+    def __init__(
+        self, coordinator: "Coordinator", states: States, decisions: Decisions | None = None
+    ) -> None:
+        self._coordinator, self._decisions = coordinator, decisions
+        self._states: States | None = states
 
     @property
-    def total_requests(self) -> int:
-        return self._slots.total_requests
+    def ended(self) -> bool:
+        """Whether its last step was committed, or it was closed."""
+        return self._states is None
 
     @property
-    def total_answers(self) -> int:
-        """The steps that the expert took, asked or not."""
-        return self._slots.total_answers
+    def decision(self) -> Decision | None:
+        """The decision that has yet to be committed, if there is one."""
+        return None if self._decisions is None else self._decisions.decision(0)
 
-    @property
-    def total_switches(self) -> int:
-        return self._slots.total_switches
+    def _under_way(self) -> States:
+        if self._states is None:
+            raise ResetNeeded("The episode has ended. Call reset() or begin() for a new one.")
+        return self._states
 
-    @property
-    def episodes(self) -> Episodes:
-        """Every step so far. It needs `record=True`."""
-        return self._slots.recorded()
+    def _open_decision(self) -> Decisions:
+        if self._decisions is None:
+            self._under_way()
+            raise RuntimeError(
+                "There is no decision to commit. Call decide() before each commit()."
+            )
+        return self._decisions
 
-    @property
-    def cost(self) -> float:
-        return self._slots.cost
+    def decide(
+        self, observation: Any, *, proposal: Any = None, action_mask: Any = None
+    ) -> Decision:
+        """Say whether to ask now. Nothing is counted yet, so you may call it again.
 
-    @cost.setter
-    def cost(self, cost: float) -> None:
-        self._slots.set_costs(cost, self.switch_cost)
+        Args:
+            observation: One that fits the observation space. It may be nested lists, as from JSON.
+            proposal: The action that will be executed without help, in place of the novice's. A
+                `Proposal` also brings a confidence, and the novice is then not run.
+            action_mask: True for each legal action.
 
-    @property
-    def switch_cost(self) -> float:
-        return self._slots.switch_cost
+        Returns:
+            Whether the rule asks and why, and the action to execute if nobody answers.
+        """
+        self._decisions, driver = None, self._coordinator._driver
+        states, space = self._under_way(), driver.env.observation_space
+        observations, given = Observations([_as_from_env(observation, space)], space), None
+        if isinstance(proposal, Proposal):
+            confidence = np.array([proposal.confidence], dtype=np.float64)
+            given, proposal = Prediction(actions=[proposal.action], confidence=confidence), None
+        elif driver.novice is None:
+            raise ValueError(
+                "This Coordinator has no novice. Give decide() what your own model made of the "
+                "observation: proposal=Proposal(action, confidence)."
+            )
+        elif action_mask is None and driver.needs_masks:
+            raise ValueError("This novice needs action masks. Give decide() an action_mask.")
+        masks = None if action_mask is None else stack_masks([action_mask])
+        predicted = driver.predict(states, observations, masks, given)
+        self._decisions = driver.decide(predicted, None if proposal is None else [proposal])
+        return self._decisions.decision(0)
 
-    @switch_cost.setter
-    def switch_cost(self, switch_cost: float) -> None:
-        self._slots.set_costs(self.cost, switch_cost)
+    def commit(
+        self,
+        answer: Any = None,
+        *,
+        reward: float | None = None,
+        terminated: bool = False,
+        truncated: bool = False,
+        observation: Any = None,
+        is_success: bool | None = None,
+    ) -> dict[str, Any]:
+        """Move on from the last decision, once its step has been executed.
 
-    @property
-    def novice(self) -> Any:
-        return self._novice
+        Args:
+            answer: The expert's action or `Answer`. None means that the proposal was executed,
+                also after a request. An answer without a request is a take-over.
+            reward: The step's, before help costs. Recording and learning use it.
+            terminated: Whether the step ended the task.
+            truncated: Whether the step was the last that the episode was allowed.
+            observation: The one that the episode ended on, for recording.
+            is_success: Whether an episode that ends here succeeded, for recording.
 
-    @novice.setter
-    def novice(self, novice: Any) -> None:
-        self._configure(novice, self._rule)
+        Returns:
+            The `info` that a wrapper would give for this step.
+        """
+        driver = self._coordinator._driver
+        with driver.lock:  # Of two threads that commit one decision, the second is refused.
+            decisions = self._open_decision()
+            answers = {} if answer is None else {0: checked_answer(answer, driver.actions)}
+            rewards = None if reward is None else [check_finite("The reward", reward)]
+            if observation is not None:
+                observation = _as_from_env(observation, driver.env.observation_space)
+            endings = {}
+            if terminated or truncated:
+                endings[0] = Ending(bool(terminated), bool(truncated), observation, is_success)
+            transition = driver.answer(decisions, answers)
+            after = driver.commit(transition, rewards, endings)
+            self._states, self._decisions = None if endings else after, None
+        driver.learn()
+        return transition.infos(after, rewards or [np.nan], endings)[0]
 
-    @property
-    def rule(self) -> HelpRule:
-        """The rule, with what it has learned so far if it learns."""
-        return self._slots.rule if self._slots.is_configured else self._rule
+    def save(self) -> bytes:
+        """The episode as it stands, with any open decision, for `Coordinator.resume`.
 
-    @rule.setter
-    def rule(self, rule: HelpRule) -> None:
-        self._configure(self._novice, check_rule(rule))
+        Returns:
+            Versioned bytes without pickle. They hold neither the novice nor the rule.
+        """
+        coordinator, states = self._coordinator, self._under_way()
+        return _saved.to_bytes(coordinator._driver, coordinator._outline(), states, self._decisions)
 
-    @property
-    def threshold(self) -> float:
-        """The threshold in force, which an online rule moves."""
-        return self._slots.threshold if self._slots.is_configured else self._rule.threshold
-
-    @threshold.setter
-    def threshold(self, threshold: float) -> None:
-        self.rule = self.rule.replace(threshold=threshold)
-
-
-def _as_from_env(observation: Any, space: gym.Space, name: str = "The observation") -> Any:
-    """A checked copy. Lists, as JSON gives them, become the space's arrays and tuples."""
-    wrong = f"{name} does not fit its space {space}. Give one observation, as an env would"
-    if isinstance(space, gym.spaces.Dict):
-        if not isinstance(observation, Mapping) or not observation.keys() >= space.keys():
-            raise ValueError(f"{wrong}: a dict with the keys {list(space)}.")
-        known = {key: _as_from_env(observation[key], space[key], f"Entry {key!r}") for key in space}
-        return {**observation, **known}
-    if isinstance(space, gym.spaces.Tuple):
-        if not hasattr(observation, "__len__") or len(observation) != len(space):
-            raise ValueError(f"{wrong}: a tuple of {len(space)} parts.")
-        parts = enumerate(zip(observation, space, strict=True))
-        return tuple(_as_from_env(part, own, f"Part {i}") for i, (part, own) in parts)
-    if isinstance(space, gym.spaces.Discrete) and not space.contains(observation):
-        raise ValueError(f"{wrong}, not {observation!r}.")
-    if not isinstance(space, gym.spaces.Box | gym.spaces.MultiDiscrete | gym.spaces.MultiBinary):
-        return copied(observation)
-    values = np.asarray(observation).copy()
-    if values.shape != space.shape:
-        raise ValueError(f"{wrong}: it has shape {values.shape}.")
-    if np.issubdtype(space.dtype, np.floating):
-        return values if isinstance(observation, np.ndarray) else values.astype(space.dtype)
-    whole = values.astype(space.dtype)
-    if not np.array_equal(whole, values):
-        raise ValueError(f"{wrong}: its values are not all of type {space.dtype}.")
-    return whole
+    def close(self) -> None:
+        """End the episode where it stands, so that a rule that learns can learn from it."""
+        with self._coordinator._driver.lock:
+            states, self._states, self._decisions = self._states, None, None
+        if states is not None:
+            self._coordinator._driver.cut(states)
 
 
 class Coordinator(HelpAttributes):
-    """Decides when to ask, in a loop of your own: it needs neither an env nor the expert.
+    """Decides when to ask, in loops of your own: it needs neither an env nor the expert.
 
-    For one seed it decides exactly as the wrappers and `evaluate` do.
+    `begin` gives any number of episodes, which share what is learned, a target help rate, the
+    totals and the recording. For one episode at a time, call `reset`, `decide` and `commit` on the
+    coordinator itself. For one seed it decides exactly as the wrappers and `evaluate` do.
 
     Args:
-        novice: As for `HelpRequestWrapper`.
+        novice: As for `HelpRequestWrapper`. Episodes on several threads may call it at once. With
+            None, you run your own model and give `decide` its `Proposal`.
+        rule: When to ask.
+        observation_space: What `decide` is given.
+        action_space: What the novice and the expert choose from.
         cost: Of each request, unless its `Answer` names a price.
         switch_cost: Of each change of hands within an episode.
         record: Keep every step, for `episodes`.
+        learn: When a learning rule or an `Apprentice` trains. "commit" does it inside `commit`,
+            which is repeatable but makes some steps slow. "thread" does it in the background, and
+            "manual" when you call `learn()`.
     """
 
     def __init__(
@@ -148,42 +179,110 @@ class Coordinator(HelpAttributes):
         cost: float = 0.0,
         switch_cost: float = 0.0,
         record: bool = False,
+        learn: str = "commit",
     ) -> None:
         if not isinstance(observation_space, gym.Space):
             raise TypeError(
                 f"The observation space must be a Gymnasium space, not {observation_space!r}."
             )
-        spaces = Spaces(observation_space, action_space)
-        self._slots = SlotCoordinator(spaces, 1, cost, switch_cost, record)
-        self._decisions: Decisions | None = None
+        self._driver = Driver(
+            Spaces(observation_space, action_space),
+            Prices(cost, switch_cost),
+            recorder=EpisodeRecorder(observation_space, action_space) if record else None,
+            learn=learn,
+        )
         self._configure(novice, rule)
+        self._episode: Episode | None = None
+        self._last_key: int | None = None
+        self._outlined: tuple[Any, dict[str, str]] = None, {}
 
-    def _configure(self, novice: Any, rule: HelpRule) -> None:
-        self._slots.configure(novice, rule)
-        self._novice, self._rule, self._decisions = novice, rule, None
+    def _outline(self) -> dict[str, str]:
+        rules = self._driver.rules
+        if self._outlined[0] is not rules:
+            self._outlined = rules, _saved.outline(self._driver)
+        return self._outlined[1]
+
+    def _begun(self, seed: int | None, key: int) -> Episode:
+        return Episode(self, self._driver.begin(_NO_STATES, [None], [seed], [key]))
+
+    def begin(self, seed: int | None = None) -> Episode:
+        """Begin one more episode. Each goes at its own pace, on any thread.
+
+        Args:
+            seed: The episode's random numbers follow from it. Without one they are new.
+
+        Returns:
+            The episode. The coordinator keeps no reference to it.
+        """
+        return self._begun(seed, next_key(seed))
+
+    def resume(self, saved: bytes) -> Episode:
+        """Go on with an episode exactly where it was saved, in this process or another.
+
+        Args:
+            saved: From `Episode.save`, under the same rule and spaces as this coordinator has.
+
+        Returns:
+            The episode. Use it in place of the one that was saved.
+        """
+        return Episode(self, *_saved.from_bytes(self._driver, self._outline(), saved))
+
+    def allocate(self, episodes: Sequence[Episode], capacity: int) -> list[Decision]:
+        """Share a limited number of experts among open decisions, as `capacity=` does.
+
+        Requests in progress are served first, and then the least confident. The other episodes
+        wait: they act alone, are not charged, and keep their budget.
+
+        Args:
+            episodes: Each has decided, and not yet committed.
+            capacity: The most of them that may ask.
+
+        Returns:
+            Each episode's decision, in their order. It takes the place of the one from `decide`.
+        """
+        capacity, episodes = check_count("capacity", capacity, least=0), list(episodes)
+        if any(getattr(episode, "_coordinator", None) is not self for episode in episodes):
+            raise ValueError(
+                "allocate() takes episodes from this coordinator's begin() or resume()."
+            )
+        if len(set(episodes)) < len(episodes):
+            raise ValueError("An episode is listed twice. Give each once.")
+        with self._driver.lock:
+            parts = self._driver.allocate([each._open_decision() for each in episodes], capacity)
+            for episode, decisions in zip(episodes, parts, strict=True):
+                episode._decisions = decisions
+        return [decisions.decision(0) for decisions in parts]
+
+    def _own_episode(self) -> Episode:
+        if self._episode is None:
+            raise ResetNeeded("No episode has begun. Call reset() first.")
+        return self._episode
 
     def reset(self, seed: int | None = None) -> None:
-        """Begin an episode. Without a seed, its random numbers follow from the last episode's."""
-        self._slots.reset(0, seed)
-        self._decisions = None
+        """Close the coordinator's own episode, and begin the next.
+
+        Args:
+            seed: Without one, the episode's random numbers follow from the last episode's.
+        """
+        self._last_key = next_key(seed, self._last_key)
+        if self._episode is not None:
+            self._episode.close()
+        self._episode = self._begun(seed, self._last_key)
 
     def decide(
         self, observation: Any, *, proposal: Any = None, action_mask: Any = None
     ) -> Decision:
-        """Whether to ask now. It changes nothing, and may be called again.
+        """`Episode.decide`, for the episode that `reset` began.
 
         Args:
-            proposal: The action that will be executed without help; by default the novice's.
+            observation: One that fits the observation space.
+            proposal: An action or a `Proposal`, in place of the novice's.
             action_mask: True for each legal action.
+
+        Returns:
+            Whether the rule asks and why, and the action to execute if nobody answers.
         """
-        self._decisions = None
-        observation = _as_from_env(observation, self._slots.env.observation_space)
-        if action_mask is None and self._slots.step.novice.needs_masks:
-            raise ValueError("This novice needs action masks. Give decide() an action_mask.")
-        masks = None if action_mask is None else stack_masks([action_mask])
-        predicted = self._slots.predict([observation], masks)
-        self._decisions = self._slots.decide(predicted, None if proposal is None else [proposal])
-        return self._decisions.decision(0)
+        return self._own_episode().decide(observation, proposal=proposal, action_mask=action_mask)
 
     def commit(
         self,
@@ -193,30 +292,62 @@ class Coordinator(HelpAttributes):
         terminated: bool = False,
         truncated: bool = False,
         observation: Any = None,
+        is_success: bool | None = None,
     ) -> dict[str, Any]:
-        """Move the episode on from the last decision. Gives the `info` that a wrapper would.
+        """`Episode.commit`, for the episode that `reset` began.
 
         Args:
-            answer: The expert's action or `Answer`. None means that the proposal was executed,
-                also after a request. An answer without a request is a take-over.
-            reward: The step's, before help costs. Recording and rules that learn use it.
+            answer: The expert's action or `Answer`, or None if the proposal was executed.
+            reward: The step's, before help costs.
             terminated: Whether the step ended the task. Otherwise `reset` ends the episode.
             truncated: Whether the step was the last that the episode was allowed.
             observation: The one that the episode ended on, for recording.
+            is_success: Whether an episode that ends here succeeded, for recording.
+
+        Returns:
+            The `info` that a wrapper would give for this step.
         """
-        if self._decisions is None:
-            self._slots.check_active()
-            raise RuntimeError(
-                "There is no decision to commit. Call decide() before each commit()."
-            )
-        step = self._slots.step
-        answers = {} if answer is None else {0: checked_answer(answer, step.actions)}
-        transition = step.resolve(self._decisions, answers)
-        if observation is not None:
-            observation = _as_from_env(observation, self._slots.env.observation_space)
-        ending = Ending(bool(terminated), bool(truncated), observation)
-        rewards = [math.nan if reward is None else float(reward)]
-        self._decisions = None
-        return self._slots.commit(
-            transition, rewards, {0: ending} if terminated or truncated else {}
-        )[1][0]
+        return self._own_episode().commit(
+            answer,
+            reward=reward,
+            terminated=terminated,
+            truncated=truncated,
+            observation=observation,
+            is_success=is_success,
+        )
+
+
+def _misfit(name: str, space: gym.Space, ending: str) -> ValueError:
+    return ValueError(
+        f"{name} does not fit its space {space}. Give one observation, as an env would{ending}."
+    )
+
+
+_ARRAY_SPACES = (gym.spaces.Box, gym.spaces.MultiDiscrete, gym.spaces.MultiBinary)
+
+
+def _as_from_env(observation: Any, space: Any, name: str = "The observation") -> Any:
+    """A checked copy. Lists, as JSON gives them, become the space's arrays and tuples."""
+    if isinstance(space, _ARRAY_SPACES):
+        values = np.asarray(observation).copy()
+        if values.shape != space.shape:
+            raise _misfit(name, space, f": it has shape {values.shape}")
+        if space.dtype.kind == "f":
+            return values if isinstance(observation, np.ndarray) else values.astype(space.dtype)
+        whole = values.astype(space.dtype)
+        if not np.array_equal(whole, values):
+            raise _misfit(name, space, f": its values are not all of type {space.dtype}")
+        return whole
+    if isinstance(space, gym.spaces.Dict):
+        if not isinstance(observation, Mapping) or not observation.keys() >= space.keys():
+            raise _misfit(name, space, f": a dict with the keys {list(space)}")
+        known = {key: _as_from_env(observation[key], space[key], f"Entry {key!r}") for key in space}
+        return {**observation, **known}
+    if isinstance(space, gym.spaces.Tuple):
+        if not hasattr(observation, "__len__") or len(observation) != len(space):
+            raise _misfit(name, space, f": a tuple of {len(space)} parts")
+        parts = enumerate(zip(observation, space, strict=True))
+        return tuple(_as_from_env(part, own, f"Part {i}") for i, (part, own) in parts)
+    if isinstance(space, gym.spaces.Discrete) and not space.contains(observation):
+        raise _misfit(name, space, f", not {observation!r}")
+    return copied(observation)

@@ -1,6 +1,6 @@
 """Collecting committed steps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import gymnasium as gym
@@ -8,16 +8,11 @@ import numpy as np
 
 from coordination._observations import concatenate, copied, take
 from coordination.core._episodes import Episodes, column_of
-from coordination.core._types import Ending
-from coordination.rules import (
-    Feedback,
-)
+from coordination.rules import Ending, Feedback
 
 
 class Recorder(Protocol):
-    def begin(self, number: int, seed: int | None, key: int) -> None: ...
-
-    def add(self, feedback: Feedback, endings: Mapping[int, Ending]) -> None: ...
+    def hear(self, feedback: Feedback) -> None: ...
 
 
 class EpisodeRecorder:
@@ -33,10 +28,9 @@ class EpisodeRecorder:
         self._parts: list[dict[str, Any]] = []
         self._squashed = False
 
-    def begin(self, number: int, seed: int | None, key: int) -> None:
-        self._starts[number] = None if seed is None else int(seed), key
-
-    def add(self, feedback: Feedback, endings: Mapping[int, Ending]) -> None:
+    def hear(self, feedback: Feedback) -> None:
+        for number, seed, key in zip(feedback.episodes, feedback.seeds, feedback.keys, strict=True):
+            self._starts[number] = None if seed is None else int(seed), key
         batch = feedback.batch
         # Copies, because a policy may use its output buffers again.
         part = {column_of(name): array.copy() for name, array in batch.prediction.arrays().items()}
@@ -55,7 +49,7 @@ class EpisodeRecorder:
             part["observations"] = batch.observations
         self._parts.append(part)
         self._squashed = bool(batch.prediction.squashed)
-        for row, ending in endings.items():
+        for row, ending in feedback.endings.items():
             observation = copied(ending.observation) if self._keep_observations else None
             self._endings[feedback.episodes[row]] = ending._replace(observation=observation)
 

@@ -33,13 +33,15 @@ class Decision:
 
     Attributes:
         ask: Whether the rule asks for help.
-        proposal: The novice's action, to be executed unless an expert gives another.
+        proposal: The novice's action, to be executed unless an expert gives another. None if the
+            novice named one outside the action space, so that the expert has to act.
         confidence: The score of the rule's first condition. Higher is surer.
         threshold: The first condition asks when `confidence` is under this.
         scores: The score of each of the rule's conditions, by label.
         reason: Why it asks, in words; empty if it does not.
         probabilities: The softmax of the novice's logits, if it has any.
         stated_confidence: The confidence in the novice's `Proposal`, if it gives one.
+        waiting: Whether the rule would ask, but a capacity leaves no room.
     """
 
     ask: bool
@@ -50,6 +52,7 @@ class Decision:
     reason: str
     probabilities: np.ndarray | None = field(compare=False, repr=False)
     stated_confidence: float | None = field(default=None, repr=False)
+    waiting: bool = False
 
 
 class Step(Protocol):

@@ -8,7 +8,10 @@ from coordination.policies._actions import (
     BoxActions,
     DiscreteActions,
     MultiDiscreteActions,
+    Softmaxes,
+    action_masks_of,
     actions_of,
+    stack_masks,
 )
 from coordination.policies._actor import Actor, Output, predict
 from coordination.policies._adapt import as_expert, as_policy, is_sb3, map_members, portable

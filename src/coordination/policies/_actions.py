@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,11 @@ from gymnasium import spaces
 from coordination._observations import copied, object_array
 from coordination.policies._protocol import Prediction
 from coordination.scores import Softmax
+
+#: Those that have been computed for one prediction, by temperature.
+Softmaxes = dict[float, list[Softmax]]
+
+_normal_quantile = NormalDist().inv_cdf
 
 
 class Actions(ABC):
@@ -30,14 +36,20 @@ class Actions(ABC):
         self.space = space
 
     @abstractmethod
-    def parameters(self, prediction: Prediction, temperature: float, greedy: bool) -> np.ndarray:
+    def parameters(
+        self,
+        prediction: Prediction,
+        temperature: float,
+        greedy: bool,
+        known: Softmaxes | None = None,
+    ) -> np.ndarray:
         """Also refuses a prediction that does not fit the space."""
 
     @abstractmethod
     def draw(self, parameters: np.ndarray, uniforms: np.ndarray) -> list[Any]: ...
 
     @abstractmethod
-    def distribution(self, prediction: Prediction) -> np.ndarray:
+    def distribution(self, prediction: Prediction, known: Softmaxes | None = None) -> np.ndarray:
         """The distribution as a row of features."""
 
     @abstractmethod
@@ -52,6 +64,12 @@ class Actions(ABC):
 
     def _clipped(self, action: Any) -> Any:
         return action
+
+    def stand_in(self, action: Any) -> Any:
+        """What scores and recordings see of an action outside the space: one that they can read."""
+        zeros = np.zeros((1, self.width))
+        parameters = self.parameters(Prediction(logits=zeros, mean=zeros), 1.0, greedy=True)
+        return self.draw(parameters, np.full((1, self.draws), 0.5))[0]
 
     def checked(self, action: Any, who: str, clip: bool = False) -> Any:
         """The action as the env takes it. With `clip`, a Box action is first moved into bounds."""
@@ -96,15 +114,26 @@ class MultiDiscreteActions(Actions):
         """One array of logits for each choice."""
         return [logits[..., part] for part in self._parts]
 
-    def softmaxes(self, prediction: Prediction, temperature: float = 1.0) -> list[Softmax]:
-        logits = self._rows(prediction.logits, "logits")
-        if temperature != 1.0:
-            logits = logits.astype(np.float64) / temperature
-        return [Softmax(part) for part in self.split(logits)]
+    def softmaxes(
+        self, prediction: Prediction, temperature: float = 1.0, known: Softmaxes | None = None
+    ) -> list[Softmax]:
+        known = {} if known is None else known
+        if temperature not in known:
+            logits = self._rows(prediction.logits, "logits")
+            if temperature != 1.0:
+                logits = logits.astype(np.float64) / temperature
+            known[temperature] = list(map(Softmax, self.split(logits)))
+        return known[temperature]
 
-    def parameters(self, prediction: Prediction, temperature: float, greedy: bool) -> np.ndarray:
+    def parameters(
+        self,
+        prediction: Prediction,
+        temperature: float,
+        greedy: bool,
+        known: Softmaxes | None = None,
+    ) -> np.ndarray:
         cumulative = []
-        for choice in self.softmaxes(prediction, temperature):
+        for choice in self.softmaxes(prediction, temperature, known):
             if greedy:
                 options = np.arange(choice.shifted.shape[1])
                 cumulative.append(1.0 * (options >= choice.shifted.argmax(axis=1)[:, None]))
@@ -119,8 +148,8 @@ class MultiDiscreteActions(Actions):
         actions = (indices + self.starts).astype(self.space.dtype)
         return list(actions.reshape(-1, *self.space.shape))
 
-    def distribution(self, prediction: Prediction) -> np.ndarray:
-        return np.concatenate([choice.probs for choice in self.softmaxes(prediction)], axis=1)
+    def distribution(self, prediction: Prediction, known: Softmaxes | None = None) -> np.ndarray:
+        return np.concatenate([c.probs for c in self.softmaxes(prediction, 1.0, known)], axis=1)
 
     def likeliest(self, prediction: Prediction) -> np.ndarray:
         """The index of the likeliest option, `(rows, choices)`."""
@@ -144,7 +173,11 @@ class DiscreteActions(MultiDiscreteActions):
         self.description = f"Discrete({self.width}, start={self.start})"
 
     def draw(self, parameters: np.ndarray, uniforms: np.ndarray) -> list[Any]:
-        return ((parameters <= uniforms).sum(axis=1) + self.start).tolist()
+        indices = (parameters > uniforms).argmax(axis=1)
+        return (indices + self.start if self.start else indices).tolist()
+
+    def split(self, logits: np.ndarray) -> list[np.ndarray]:
+        return [logits]
 
     def _convert(self, action: Any) -> Any:
         if type(action) is not int:
@@ -180,7 +213,7 @@ class BoxActions(Actions):
         self.width = self.draws = self._low.size
         self.description = f"Box(low={self._low.tolist()}, high={self._high.tolist()})"
 
-    def distribution(self, prediction: Prediction) -> np.ndarray:
+    def distribution(self, prediction: Prediction, known: Softmaxes | None = None) -> np.ndarray:
         mean = self._rows(prediction.mean, "mean action")
         std = np.zeros_like(mean) if prediction.std is None else prediction.std
         both = np.concatenate([mean, np.broadcast_to(std, mean.shape)], axis=1, dtype=np.float64)
@@ -190,16 +223,21 @@ class BoxActions(Actions):
             )
         return both
 
-    def parameters(self, prediction: Prediction, temperature: float, greedy: bool) -> np.ndarray:
+    def parameters(
+        self,
+        prediction: Prediction,
+        temperature: float,
+        greedy: bool,
+        known: Softmaxes | None = None,
+    ) -> np.ndarray:
         both = self.distribution(prediction)
         # Dividing a Gaussian's log-density by a temperature multiplies its variance by it.
         both[:, self.width :] *= 0.0 if greedy else temperature**0.5
         return np.concatenate([both, np.full((len(both), 1), prediction.squashed)], axis=1)
 
     def draw(self, parameters: np.ndarray, uniforms: np.ndarray) -> list[Any]:
-        from scipy.special import ndtri
-
-        values = parameters[:, : self.width] + parameters[:, self.width : -1] * ndtri(uniforms)
+        noise = np.reshape(list(map(_normal_quantile, uniforms.ravel().tolist())), uniforms.shape)
+        values = parameters[:, : self.width] + parameters[:, self.width : -1] * noise
         actions = self.into_bounds(values, bool(parameters[0, -1])).astype(self.space.dtype)
         return list(actions.reshape(-1, *self.space.shape))
 
@@ -232,13 +270,19 @@ class OtherActions(Actions):
         super().__init__(space)
         self.description = type(space).__name__
 
-    def parameters(self, prediction: Prediction, temperature: float, greedy: bool) -> np.ndarray:
+    def parameters(
+        self,
+        prediction: Prediction,
+        temperature: float,
+        greedy: bool,
+        known: Softmaxes | None = None,
+    ) -> np.ndarray:
         return self.distribution(prediction)
 
     def draw(self, parameters: np.ndarray, uniforms: np.ndarray) -> list[Any]:
         raise ValueError(f"No action of {self.space} can be drawn from logits.")
 
-    def distribution(self, prediction: Prediction) -> np.ndarray:
+    def distribution(self, prediction: Prediction, known: Softmaxes | None = None) -> np.ndarray:
         raise ValueError(
             f"The action space {self.space} has no logits. Let the novice return "
             "Proposal(action, confidence), and use a score that needs none, such as 'confidence'."
@@ -247,8 +291,28 @@ class OtherActions(Actions):
     def stack(self, actions: Sequence[Any]) -> np.ndarray:
         return object_array([copied(action) for action in actions])
 
+    def stand_in(self, action: Any) -> Any:
+        return action
+
     def _convert(self, action: Any) -> Any:
         return copied(action) if self.space.contains(action) else None
+
+
+def action_masks_of(env: Any) -> np.ndarray:
+    """As sb3-contrib's envs give them."""
+    try:
+        method = env.get_wrapper_attr("action_masks")
+    except AttributeError as error:
+        raise ValueError(
+            "This policy needs action masks, and the env has no action_masks() method. "
+            "Add one, or wrap the env in sb3-contrib's ActionMasker."
+        ) from error
+    return method()
+
+
+def stack_masks(masks: Sequence[Any]) -> np.ndarray:
+    """MultiDiscrete masks may come as one array or as one for each choice."""
+    return np.array([np.concatenate([np.ravel(part) for part in mask]) for mask in masks], bool)
 
 
 def actions_of(space: spaces.Space) -> Actions:

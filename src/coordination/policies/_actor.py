@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coordination._observations import Observations, copied, object_array
+from coordination._observations import Observations, copied, object_array, observation_key
 from coordination._streams import Stream, uniforms
-from coordination.policies._actions import Actions, DiscreteActions, OtherActions
+from coordination.policies._actions import Actions, DiscreteActions, OtherActions, Softmaxes
 from coordination.policies._functions import FunctionPolicy
 from coordination.policies._memo import Arrays, Memo
 from coordination.policies._protocol import Context, Policy, Prediction, trait
@@ -57,6 +57,14 @@ class Output(NamedTuple):
     parameters: np.ndarray
     #: `(rows, scores)`, from the actor's `score_states`.
     scores: np.ndarray | None
+    softmaxes: Softmaxes
+
+
+class _Unusable(NamedTuple):
+    """An action that a policy named outside its space."""
+
+    stand_in: Any
+    why: str
 
 
 class Actor:
@@ -65,19 +73,21 @@ class Actor:
     Args:
         remember: Compute the output once for each observation, if the policy is memoryless.
         score_states: Computes whatever else depends on the state alone.
+        may_be_overruled: An action outside the space is then no error yet, but `unusable`.
     """
 
     def __init__(
         self,
-        policy: Policy,
+        policy: Any,
         actions: Actions,
         *,
         deterministic: bool | None = None,
         temperature: float = 1.0,
         remember: bool = False,
-        score_states: Callable[[Observations, Prediction], np.ndarray] | None = None,
+        score_states: Callable[..., np.ndarray] | None = None,
         wants_value: bool = False,
         wants_samples: bool = False,
+        may_be_overruled: bool = False,
     ) -> None:
         self.policy = policy
         self.deterministic = (
@@ -90,14 +100,22 @@ class Actor:
         self._actions = actions
         self._temperature = temperature
         self._score_states = score_states
-        self._wants = {"wants_value": wants_value, "wants_samples": wants_samples}
+        self._wants_value, self._wants_samples = wants_value, wants_samples
+        self._may_be_overruled = may_be_overruled
         self._memo = Memo() if remember and not (self.has_memory or self.needs_masks) else None
         self._squashed = False
         self._rows_to_inspect = _ROWS_OF_EVIDENCE if isinstance(actions, DiscreteActions) else 0
 
     def run(
-        self, observations: Observations, states: Sequence[Any], masks: np.ndarray | None
+        self,
+        observations: Observations,
+        states: Sequence[Any],
+        masks: np.ndarray | None,
+        given: Prediction | None = None,
     ) -> Output:
+        """`given` takes the place of the policy's prediction."""
+        if given is not None:
+            return self._output(observations, given)
         if self._memo is None or masks is not None or not self._memo.pays:
             return self._computed(observations, states, masks)
 
@@ -109,25 +127,45 @@ class Actor:
 
         arrays: dict[str, Any] = self._memo.rows(observations.keys, compute)
         parameters, scores = arrays.pop("parameters"), arrays.pop("scores", None)
-        return Output(Prediction(**arrays, squashed=self._squashed), parameters, scores)
-
-    def forget(self) -> None:
-        """`score_states` has changed, so what was remembered is stale."""
-        self._memo = self._memo and Memo()
+        return Output(Prediction(**arrays, squashed=self._squashed), parameters, scores, {})
 
     def draw(
         self, parameters: np.ndarray, keys: Sequence[int], steps: Sequence[int], stream: Stream
     ) -> list[Any]:
         if parameters.dtype.hasobject:
-            return [copied(action) for action in parameters]
+            return [copied(a.stand_in if type(a) is _Unusable else a) for a in parameters]
         return self._actions.draw(parameters, uniforms(keys, steps, stream, self._actions.draws))
+
+    def unusable(self, parameters: np.ndarray) -> dict[int, str]:
+        """By row, why the action that `draw` gives must not be executed."""
+        named = enumerate(parameters) if parameters.dtype.hasobject else ()
+        return {row: action.why for row, action in named if type(action) is _Unusable}
+
+    def checked(
+        self, proposals: Sequence[Any], parameters: np.ndarray
+    ) -> tuple[list[Any], dict[int, str]]:
+        """A caller's proposals, and `unusable` for those that only hand back what `draw` gave."""
+        unusable = {
+            row: why
+            for row, why in self.unusable(parameters).items()
+            if observation_key(proposals[row]) == observation_key(parameters[row].stand_in)
+        }
+        checked = [
+            action if row in unusable else self._actions.checked(action, "novice", clip=True)
+            for row, action in enumerate(proposals)
+        ]
+        return checked, unusable
 
     def _computed(
         self, observations: Observations, states: Sequence[Any], masks: np.ndarray | None
     ) -> Output:
         self.calls += len(observations)
         context = Context(
-            states=states, action_masks=masks, deterministic=self.deterministic, **self._wants
+            states=states,
+            action_masks=masks,
+            deterministic=self.deterministic,
+            wants_value=self._wants_value,
+            wants_samples=self._wants_samples,
         )
         prediction = predict(self.policy, observations, context, self._actions)
         if (prediction.states is not None) != self.has_memory:
@@ -137,22 +175,35 @@ class Actor:
             )
         if masks is not None and not self.needs_masks:
             prediction.logits = _masked(prediction.logits, masks)
-        if prediction.actions is None:
-            parameters = self._actions.parameters(prediction, self._temperature, self.deterministic)
+        return self._output(observations, prediction)
+
+    def _output(self, observations: Observations, prediction: Prediction) -> Output:
+        actions, named, scores = self._actions, prediction.actions, None
+        known: Softmaxes = {}
+        if named is None:
+            parameters = actions.parameters(
+                prediction, self._temperature, self.deterministic, known
+            )
+        elif len(named) == len(observations):
+            parameters = object_array([self._named(action) for action in named])
         else:
-            parameters = self._named_actions(prediction.actions, len(observations))
+            raise ValueError(
+                f"Prediction.actions has {len(named)} entries for {len(observations)} "
+                "observations. Give one for each."
+            )
         if self._rows_to_inspect > 0 and prediction.logits is not None:
             self._inspect(prediction.logits)
-        scores = self._score_states(observations, prediction) if self._score_states else None
-        return Output(prediction, parameters, scores)
+        if self._score_states is not None:
+            scores = self._score_states(observations, prediction, actions, known)
+        return Output(prediction, parameters, scores, known)
 
-    def _named_actions(self, actions: Sequence[Any], count: int) -> np.ndarray:
-        if len(actions) != count:
-            raise ValueError(
-                f"Prediction.actions has {len(actions)} entries for {count} observations. "
-                "Give one for each."
-            )
-        return object_array([self._actions.checked(each, "policy", clip=True) for each in actions])
+    def _named(self, action: Any) -> Any:
+        try:
+            return self._actions.checked(action, "policy", clip=True)
+        except ValueError as error:
+            if not self._may_be_overruled:
+                raise
+            return _Unusable(self._actions.stand_in(action), str(error))
 
     def _inspect(self, logits: np.ndarray) -> None:
         """Real logits are not, row after row, fractions that sum to 1."""

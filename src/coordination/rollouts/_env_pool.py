@@ -55,6 +55,8 @@ class EnvPool:
         self.can_fork = shortcuts
         #: Set while rules share episodes, since a fork may have to replay their actions.
         self.keeps_history = False
+        #: Whether what is under way is played again, if used envs turn out to carry state.
+        self.may_start_over = True
         #: What is wrong with the env, once a check has found out.
         self.fault: str | None = None
         self._copies = shortcuts and can_copy(first)
@@ -137,7 +139,7 @@ class EnvPool:
                 if run.trace is not None:
                     run.trace.add(action, run.observation, reward, terminated or truncated)
                 if terminated or truncated:
-                    ending = Ending(terminated, truncated, run.observation, info.get("is_success"))
+                    ending = Ending.of(terminated, truncated, run.observation, info)
                     endings[len(rewards) - 1] = ending
         except Exception as error:
             name_seed(error, [run.seed])
@@ -263,7 +265,8 @@ class EnvPool:
             return
         if not self._reference.repeats_in(self._used[-1], self._spending):
             self._distrust(CARRIES_STATE)
-            raise UnrepeatableEpisodeError
+            if self.may_start_over:
+                raise UnrepeatableEpisodeError
 
     def _distrust(self, fault: str) -> None:
         if self.fault is None:

@@ -9,11 +9,11 @@ import numpy as np
 
 from coordination._checks import (
     check_expert_given,
-    check_non_negative,
     check_seeds,
     check_success_return,
 )
 from coordination._display import frame, html_table
+from coordination._prices import Prices
 from coordination.core import Episodes
 from coordination.rollouts._envs import EnvSource
 from coordination.rollouts._options import RunOptions
@@ -57,6 +57,7 @@ class Evaluation:
     answers: np.ndarray | None = None
     episodes: Episodes | None = None
     rule: HelpRule | None = None
+    novice: Any = None
 
     @property
     def mean_return(self) -> float:
@@ -157,18 +158,17 @@ def evaluate(
         success_return: Count an episode as a success if the env's return is at least this.
         record: Keep every step, in the result's `episodes`.
     """
-    check_non_negative("cost", cost)
-    check_non_negative("switch_cost", switch_cost)
+    prices = Prices(cost, switch_cost)
     check_success_return(success_return)
     seeds = check_seeds(seeds)
     check_expert_given(expert)
     with Rollouts(make_env, novice, expert, options, label="Evaluating") as rollouts:
         episodes = None
         if record:
-            played, (episodes,) = rollouts.record([rule], seeds, cost=cost, switch_cost=switch_cost)
+            played, (episodes,) = rollouts.record([rule], seeds, prices=prices, teaches=True)
         else:
-            played = rollouts.play([rule], seeds, cost=cost, switch_cost=switch_cost)
-        learned = rollouts.learned_rule
+            played = rollouts.play([rule], seeds, prices=prices, teaches=True)
+        learned = rollouts.learned_rule, rollouts.learned_novice
     outcomes = played.select(0).judged(success_return)
     returns = outcomes.returns(cost, switch_cost)
     _warn_of_runaways(rule, outcomes, returns)
@@ -182,5 +182,6 @@ def evaluate(
         successes=outcomes.successes,
         answers=outcomes.answers,
         episodes=episodes,
-        rule=learned,
+        rule=learned[0],
+        novice=learned[1],
     )

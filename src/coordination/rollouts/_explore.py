@@ -11,7 +11,6 @@ import numpy as np
 from coordination._checks import check_count, check_positive, check_seeds, check_success_return
 from coordination._observations import concatenate, leaves, take
 from coordination._streams import Stream
-from coordination.core import Ending
 from coordination.experts import Answer
 from coordination.rollouts._envs import EnvSource
 from coordination.rollouts._options import RunOptions
@@ -69,16 +68,13 @@ class _PoolRecorder:
         self._keep_observations = keep_observations
         self._places: dict[int, int] = {}
 
-    def begin(self, number: int, seed: int | None, key: int) -> None:
-        self._places[number] = len(self._places)
-
-    def add(self, feedback: Feedback, endings: Mapping[int, Ending]) -> None:
-        batch = feedback.batch
+    def hear(self, feedback: Feedback) -> None:
+        batch, places = feedback.batch, self._places
         self.squashed = bool(batch.prediction.squashed)
         # Copies, because a policy may use its output buffers again.
         rows: Rows = {name: array.copy() for name, array in batch.prediction.arrays().items()}
         rows["actions"], rows["steps"] = batch.proposals, batch.steps
-        rows["episodes"] = np.array([self._places[number] for number in feedback.episodes])
+        rows["episodes"] = np.array([places.setdefault(n, len(places)) for n in feedback.episodes])
         rows["lots"] = batch.uniforms(Stream.POOL_SAMPLE)
         if self._keep_observations:
             rows["observations"] = batch.observations

@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any, Self, Unpack
 
 from coordination._checks import check_expert_given
+from coordination._prices import FREE, Prices
 from coordination._progress import Progress
 from coordination.core import EpisodeRecorder, Episodes
 from coordination.experts import ExpertClient, Spending
-from coordination.policies import as_policy, portable
+from coordination.policies import portable
 from coordination.rollouts._env_pool import EnvPool
 from coordination.rollouts._envs import DEFAULT_STEP_LIMIT, EnvSource, env_maker
 from coordination.rollouts._options import (
@@ -109,7 +110,7 @@ class Rollouts:
         limit = max(DEFAULT_STEP_LIMIT, self._simulator.step_limit)
         self._runner = Runner(
             self._simulator,
-            as_policy(novice, self.example),
+            novice,
             client,
             shortcuts=self._shortcuts,
             step_limit=self.options.get("max_steps") or limit,
@@ -137,13 +138,17 @@ class Rollouts:
     @property
     def is_deterministic(self) -> bool:
         """Whether the novice acted greedily in the last play."""
-        return self._runner.coordinator.novice.deterministic
+        return self._runner.driver.team.actor.deterministic
 
     @property
     def learned_rule(self) -> HelpRule:
         """The last play's first rule, with what it has learned."""
-        coordinator = self._runner.coordinator
-        return coordinator.learner.learned() if coordinator.learner else coordinator.table.rules[0]
+        return self._runner.driver.learned_rule()
+
+    @property
+    def learned_novice(self) -> Any:
+        """The novice, with what it has learned in the last play if that `teaches`."""
+        return self._runner.driver.learned_novice()
 
     def expect(self, episodes: int) -> None:
         """Tell the progress bar how many more episodes, counted for each rule, are planned."""
@@ -162,7 +167,7 @@ class Rollouts:
 
     def batches(self, job: Job, seeds: Sequence[int]) -> Iterator[tuple[Outcomes, Any]]:
         """The outcomes and the recorder of each batch of seeds, in order."""
-        learner = self._runner.prepare(job).learner  # Refuses bad input before a process starts.
+        learner = self._runner.prepare(job).team.learner  # Refuses bad input before any process.
         self._progress.expect(len(job.rules) * len(seeds), at_least=True)
         workers = self.options.get("workers", 1)
         # What a rule learns, and a cap on calls, carry over from one episode to the next.
@@ -204,13 +209,13 @@ class Rollouts:
         rules: Sequence[HelpRule],
         seeds: Sequence[int],
         *,
-        cost: float = 0.0,
-        switch_cost: float = 0.0,
+        prices: Prices = FREE,
+        teaches: bool = False,
     ) -> Outcomes:
-        """Every rule on every seed. Equal rules are played once. Only learning needs the costs."""
+        """Every rule on every seed. Equal rules are played once. Only learning needs `prices`."""
         position: dict[HelpRule, int] = {}
         rows = [position.setdefault(check_rule(rule), len(position)) for rule in rules]
-        job = Job(list(position), cost, switch_cost)
+        job = Job(list(position), prices, teaches=teaches)
         parts = [outcomes for outcomes, _ in self.batches(job, seeds)]
         return Outcomes.joined(parts).select(rows)
 
@@ -220,13 +225,13 @@ class Rollouts:
         seeds: Sequence[int],
         *,
         keep_observations: bool = True,
-        cost: float = 0.0,
-        switch_cost: float = 0.0,
+        prices: Prices = FREE,
+        teaches: bool = False,
     ) -> tuple[Outcomes, list[Episodes]]:
         """As `play`, with each rule's steps. The rules share no episodes."""
         make_recorder = partial(EpisodeRecorder, keep_observations=keep_observations)
         job = Job(
-            [check_rule(rule) for rule in rules], cost, switch_cost, make_recorder=make_recorder
+            list(map(check_rule, rules)), prices, make_recorder=make_recorder, teaches=teaches
         )
         parts, by_batch = [], []
         for outcomes, recorder in self.batches(job, seeds):

@@ -1,6 +1,8 @@
-"""The runner's loop: many rules on a batch of seeds, with one forward pass a step."""
+"""The runner's loop: many rules on a batch of seeds, with one forward pass a step.
 
-import math
+Rules share an episode for as long as they execute the same actions, and then fork it.
+"""
+
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,16 +12,15 @@ import numpy as np
 
 from coordination._checks import name_seed
 from coordination._observations import Observations, copied
+from coordination._prices import FREE, Prices
 from coordination._streams import episode_key
-from coordination.core import BatchCoordinator, Decisions, Ending, Recorder, Transition
+from coordination.core import Decisions, Driver, Recorder, States, Transition
 from coordination.experts import ExpertClient
-from coordination.policies import Policy
-from coordination.rollouts._branches import Branches
 from coordination.rollouts._env_pool import EnvPool
 from coordination.rollouts._outcomes import Outcomes
 from coordination.rollouts._repeatability import UnrepeatableEpisodeError
 from coordination.rollouts._simulator import Simulator
-from coordination.rules import HelpRule, RuleState
+from coordination.rules import Ending, HelpRule, RuleState
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,22 +28,23 @@ class Job:
     """Rules to play, and what to keep.
 
     Attributes:
-        cost, switch_cost: For recording, and for a rule that learns.
+        prices: For recording, and for learning.
         temperature: Divides the logits that the novice's actions are drawn from.
         make_recorder: From the two spaces. Each rule then has its own episodes.
         advises: The expert says at each step what it would do, which only the recorder hears.
+        teaches: Whether a novice that can learn does so.
     """
 
     rules: Sequence[HelpRule]
-    cost: float = 0.0
-    switch_cost: float = 0.0
+    prices: Prices = FREE
     temperature: float = 1.0
     make_recorder: Callable[..., Recorder] | None = None
     advises: bool = False
+    teaches: bool = False
 
 
 class Runner:
-    """Plays jobs. Rules share an episode until they act apart, if the simulator can fork.
+    """Plays jobs on a simulator. An episode's place is its `Run`.
 
     Args:
         client: None if nobody will ask.
@@ -52,7 +54,7 @@ class Runner:
     def __init__(
         self,
         simulator: Simulator,
-        novice: Policy,
+        novice: Any,
         client: ExpertClient | None,
         *,
         shortcuts: bool,
@@ -63,26 +65,28 @@ class Runner:
         self._shortcuts, self._step_limit = shortcuts, step_limit
         self._one_at_a_time = one_at_a_time or (client is not None and not client.can_be_copied())
         self._job: Job | None = None
-        self._episodes_begun = 0
+        #: By an episode's number, the position of its seed in the batch.
+        self._columns: dict[int, int] = {}
         #: Hears how many of the rules' episodes have just ended.
         self.on_progress: Callable[[int], None] = lambda _: None
 
-    def prepare(self, job: Job) -> BatchCoordinator:
-        """One coordinator serves all of a job's batches, with its cache and what it has learned."""
+    def prepare(self, job: Job) -> Driver:
+        """One driver serves all of a job's batches, with its cache and what it has learned."""
         if job is not self._job:
-            example = self.simulator.example
-            self.coordinator = BatchCoordinator(
-                self.novice,
-                job.rules,
-                example.action_space,
-                cost=job.cost,
-                switch_cost=job.switch_cost,
+            if self.novice is None:
+                raise TypeError(
+                    "The novice is None. Give an SB3 model, a torch module or a function."
+                )
+            self.driver = Driver(
+                self.simulator.example,
+                job.prices,
+                recorder=self._new_recorder(job),
                 temperature=job.temperature,
                 remember=self._shortcuts,
-                recorder=self._new_recorder(job),
             )
-            self._job = job
-        return self.coordinator
+            self.driver.configure(self.novice, job.rules, job.teaches)
+            self.driver.expert, self._job = self.client, job
+        return self.driver
 
     def _new_recorder(self, job: Job) -> Recorder | None:
         example = self.simulator.example
@@ -92,11 +96,11 @@ class Runner:
 
     def play(self, job: Job, seeds: Sequence[int]) -> tuple[Outcomes, Any]:
         """The outcomes, and the recorder if the job has one."""
-        coordinator = self.prepare(job)
+        driver = self.prepare(job)
         while True:
-            coordinator.recorder = self._new_recorder(job)
+            driver.recorder, self._columns = self._new_recorder(job), {}
             try:
-                return self._play(job, seeds), coordinator.recorder
+                return self._play(job, seeds), driver.recorder
             except UnrepeatableEpisodeError:
                 continue  # The simulator has given up the shortcut that failed.
             finally:
@@ -107,6 +111,8 @@ class Runner:
         pool = self.simulator
         if not isinstance(pool, EnvPool):
             return None
+        # What has been learned from an episode cannot be taken back, so that episode must count.
+        pool.may_start_over = self.driver.team.learner is None
         follows_episodes = self.client is not None and self.client.is_stateful
         can_share = pool.can_fork and not follows_episodes and job.make_recorder is None
         pool.keeps_history = can_share and len(job.rules) > 1
@@ -116,52 +122,46 @@ class Runner:
         outcomes, pool = Outcomes.blank(len(job.rules), len(seeds)), self._sharing_pool(job)
         every_rule = range(len(job.rules))
         groups = [list(every_rule)] if pool else [[rule] for rule in every_rule]
-        starts = deque((rules, place) for rules in groups for place in range(len(seeds)))
+        starts = deque((rules, column) for rules in groups for column in range(len(seeds)))
         alone = len(starts) == 1 or self._one_at_a_time
-        paused: list[Branches] = []
-        live, observations = Branches.none(), Observations([], None)
-        while starts or paused or live.runs:
+        paused: list[States] = []
+        live, observations = States.none(), Observations([], None)
+        while starts or paused or live.keys:
             if starts and not paused:
                 live, observations = self._begin(live, observations, starts, seeds, alone)
-            if live.runs:
+            if live.keys:
                 transition = self._decide(job, live, observations)
-                live = self._advance(live, transition)
-                if pool is not None and transition.forked_from:
-                    live = live.forked(pool, len(transition.forked_from), paused)
+                live = transition.states
+                if pool is not None:
+                    live = self._fork(pool, transition, paused)
             if pool is not None and paused:
-                live = live.resumed(pool, paused)
-            observations, rewards, endings = self.simulator.step(
-                live.runs, live.episodes.last_actions
-            )
+                live = _resume(pool, live, paused)
+            observations, rewards, endings = self.simulator.step(live.places, live.last_actions)
             if pool is None:
-                self.coordinator.commit(transition, rewards, endings)
-                if self.client is not None:
-                    hears = self.client.supervises and not job.advises
-                    charges = self.coordinator.charges(transition).tolist() if hears else None
-                    self.client.commit(live.sessions, transition.actions, rewards, charges, endings)
-            live = live._replace(
-                returns=[a + b for a, b in zip(live.returns, rewards, strict=True)]
-            )
+                live = self.driver.commit(transition, rewards, endings)
+                self.driver.learn()
+            else:  # Nobody listens to shared episodes, and a paused one gets its reward late.
+                live = live.rewarded(rewards)
             if endings:
                 self._finish(live, rewards, endings, outcomes)
-                going_on = [row for row in range(len(live.runs)) if row not in endings]
+                going_on = [row for row in range(len(live.keys)) if row not in endings]
                 live, observations = live.take(going_on), observations.take(going_on)
             self._check_length(live)
         return outcomes
 
     def _begin(
         self,
-        live: Branches,
+        live: States,
         observations: Observations,
         starts: deque[tuple[list[int], int]],
         seeds: Sequence[int],
         alone: bool,
-    ) -> tuple[Branches, Observations]:
+    ) -> tuple[States, Observations]:
         """With as many of `starts` as there is room for."""
-        room, learner = self.simulator.room(), self.coordinator.learner
+        room, learner = self.simulator.room(), self.driver.team.learner
         if alone or learner is not None:
-            most = 1 if alone or learner is None else learner.room()
-            room, alone = min(room, most - len(live.runs)), most == 1
+            most = 1 if alone or learner is None else max(learner.room(), 1)
+            room, alone = min(room, most - len(live.keys)), most == 1
         if room <= 0:
             return live, observations
         if not self.simulator.seeds_singly:
@@ -169,73 +169,54 @@ class Runner:
             # most of the vector env would stand idle.
             rules_a_wave = room // len(seeds) if room > 2 * len(seeds) else 1
             room = min(room, (rules_a_wave - 1) * len(seeds) + len(seeds) - starts[0][1])
-        chosen = [starts.popleft() for _ in range(min(room, len(starts)))]
-        runs = self.simulator.begin([seeds[place] for _, place in chosen])
-        keys = [episode_key(run.seed) for run in runs]
-        numbers = range(self._episodes_begun, self._episodes_begun + len(runs))
-        self._episodes_begun += len(runs)
-        sessions: list[Any] = [None] * len(runs)
-        for row, (run, number, key) in enumerate(zip(runs, numbers, keys, strict=True)):
-            if self.coordinator.recorder is not None:
-                self.coordinator.recorder.begin(number, run.seed, key)
-            if self.client is not None:
-                sessions[row] = self.client.start(run.env, key, run.seed, alone=alone)
-        entries = [(rule, row) for row, (rules, _) in enumerate(chosen) for rule in rules]
-        begun = Branches(
-            places=[place for _, place in chosen],
-            runs=runs,
-            sessions=sessions,
-            returns=[0.0] * len(runs),
-            episodes=self.coordinator.start(numbers, keys),
-            rules=RuleState.fresh(*zip(*entries, strict=True)),
+        groups, columns = zip(
+            *(starts.popleft() for _ in range(min(room, len(starts)))), strict=True
         )
+        own_seeds = [seeds[column] for column in columns]
+        runs, keys = self.simulator.begin(own_seeds), list(map(episode_key, own_seeds))
+        sessions = [
+            self.client and self.client.start(run.env, key, run.seed, alone=alone)
+            for run, key in zip(runs, keys, strict=True)
+        ]
+        entries = [(rule, row) for row, rules in enumerate(groups) for rule in rules]
+        rules = RuleState.fresh(*zip(*entries, strict=True))
+        live = self.driver.begin(live, runs, own_seeds, keys, sessions, rules)
+        self._columns.update(zip(live.numbers[-len(runs) :], columns, strict=True))
         rows = [*observations.rows, *(run.observation for run in runs)]
-        return live.joined(begun), Observations(rows, self.simulator.example.observation_space)
+        return live, Observations(rows, self.simulator.example.observation_space)
 
-    def _decide(self, job: Job, live: Branches, observations: Observations) -> Transition:
-        coordinator, client = self.coordinator, self.client
-        if coordinator.recorder is not None or coordinator.learner is not None:
+    def _decide(self, job: Job, live: States, observations: Observations) -> Transition:
+        driver, client = self.driver, self.client
+        if driver.recorder is not None or driver.team.learner is not None:
             # They hear of this step after the next, by when the env may have reused its buffers.
-            observations = Observations(
-                [copied(row) for row in observations.rows], observations.space
-            )
-        for_novice = coordinator.novice.needs_masks
-        masks = None
-        if for_novice or (client is not None and client.needs_masks):
-            masks = self.simulator.action_masks(live.runs)
-        decisions = self._decisions(live, observations, masks if for_novice else None)
+            observations = Observations(list(map(copied, observations.rows)), observations.space)
+        masks = self.simulator.action_masks(live.places) if driver.needs_masks else None
+        decisions = self._decisions(live, observations, masks)
         if client is None:
-            return coordinator.resolve(decisions, {})
-        decisions = decisions._replace(masks=masks)
+            return driver.answer(decisions)
         was_sound = not client.disturbs_env
         if job.advises:
-            everyone = list(range(len(live.runs)))
-            recorder: Any = coordinator.recorder
-            recorder.advice = client.ask(decisions, live.sessions, everyone)
-            answers = {}
-        else:
-            answers = client.ask(decisions, live.sessions)
+            recorder: Any = driver.recorder
+            recorder.advice = client.ask(decisions, live.sessions, list(range(len(live.keys))))
+        transition = driver.answer(decisions, {} if job.advises else None)
         if was_sound and client.disturbs_env and isinstance(self.simulator, EnvPool):
             self.simulator.skip_checks()
             if self.simulator.keeps_history:
                 raise UnrepeatableEpisodeError
-        return coordinator.resolve(decisions, answers)
+        return transition
 
-    def _decisions(self, live: Branches, observations: Observations, masks: Any) -> Decisions:
-        def decide(part: Branches, seen: Observations, own_masks: Any) -> Decisions:
-            predicted = self.coordinator.predict(part.episodes, seen, own_masks)
-            return self.coordinator.decide(predicted, part.rules)
-
+    def _decisions(self, live: States, observations: Observations, masks: Any) -> Decisions:
+        """An error names the seed that it came from."""
+        driver = self.driver
         try:
-            return decide(live, observations, masks)
+            return driver.decide(driver.predict(live, observations, masks))
         except Exception as error:
-            culprits = [run.seed for run in live.runs]
-            for row in range(len(live.runs) if len(live.runs) > 1 else 0):
+            culprits = [run.seed for run in live.places]
+            for row in range(len(culprits) if len(culprits) > 1 else 0):
+                own_masks = None if masks is None else masks[[row]]
                 try:
-                    decide(
-                        live.take([row]),
-                        observations.take([row]),
-                        None if masks is None else masks[[row]],
+                    driver.decide(
+                        driver.predict(live.take([row]), observations.take([row]), own_masks)
                     )
                 except type(error):
                     culprits = [culprits[row]]
@@ -243,48 +224,61 @@ class Runner:
             name_seed(error, culprits)
             raise
 
-    def _advance(self, live: Branches, transition: Transition) -> Branches:
-        """The branches with the step's actions. Those that fork off have no env yet."""
-        live = live.after(transition)
+    def _fork(self, pool: EnvPool, transition: Transition, paused: list[States]) -> States:
+        """The step's new rows get envs. Those for which there is no room wait in `paused`."""
+        live, waiting = transition.states, []
         if self.client is not None:
-            self.client.announce(
-                live.sessions, transition.decisions.observations, transition.actions
-            )
-            if isinstance(self.simulator, EnvPool) and self.simulator.keeps_history:
-                self.client.commit(live.sessions, transition.actions, None, None, ())
-        return live
+            self.client.commit(live.sessions, live.last_actions, None, None, ())
+        for row in range(len(live.keys) - len(transition.forked_from), len(live.keys)):
+            live.places[row] = pool.checkpoint(live.places[row])
+            if pool.has_room_for_fork():
+                _restore(pool, live, row)
+            else:
+                waiting.append(row)
+        if not waiting:
+            return live
+        paused.append(live.take(waiting))
+        return live.without(waiting)
 
     def _finish(
-        self, live: Branches, rewards: list[float], endings: dict[int, Ending], outcomes: Outcomes
+        self, live: States, rewards: list[float], endings: dict[int, Ending], outcomes: Outcomes
     ) -> None:
         """Write down the rules' episodes that have ended, and give their envs back."""
         for row, ending in endings.items():
-            env_return = live.returns[row]
-            if not math.isfinite(env_return):
-                raise ValueError(
-                    f"The env gave a return of {env_return} in the episode of seed "
-                    f"{live.runs[row].seed}. Fix its reward."
-                )
-            entries = np.flatnonzero(live.rules.episode == row)
-            at = live.rules.rule[entries], live.places[row]
-            outcomes.env_returns[at], outcomes.last_rewards[at] = env_return, rewards[row]
-            outcomes.lengths[at], outcomes.terminated[at] = (
-                live.episodes.steps[row],
-                ending.terminated,
-            )
-            outcomes.successes[at] = (
-                env_return > 0 if ending.is_success is None else ending.is_success
-            )
+            entries, total = np.flatnonzero(live.rules.episode == row), live.returns[row]
+            at = live.rules.rule[entries], self._columns[live.numbers[row]]
+            outcomes.env_returns[at], outcomes.last_rewards[at] = total, rewards[row]
+            outcomes.lengths[at], outcomes.terminated[at] = live.steps[row], ending.terminated
+            outcomes.successes[at] = total > 0 if ending.is_success is None else ending.is_success
             outcomes.reports_success[at] = ending.is_success is not None
             for name in ("requests", "answers", "switches", "priced_requests", "prices"):
                 getattr(outcomes, name)[at] = getattr(live.rules, name)[entries]
-            self.simulator.release(live.runs[row])
+            self.simulator.release(live.places[row])
             self.on_progress(len(entries))
 
-    def _check_length(self, live: Branches) -> None:
-        if live.runs and (longest := max(live.episodes.steps)) >= self._step_limit:
+    def _check_length(self, live: States) -> None:
+        if live.keys and (longest := max(live.steps)) >= self._step_limit:
             raise RuntimeError(
-                f"The episode of seed {live.runs[live.episodes.steps.index(longest)].seed} has not "
-                f"ended after {longest} steps. Wrap the env in gymnasium.wrappers.TimeLimit, "
-                "or raise max_steps."
+                f"The episode of seed {live.seeds[live.steps.index(longest)]} has not ended after "
+                f"{longest} steps. Wrap the env in gymnasium.wrappers.TimeLimit, or raise "
+                "max_steps."
             )
+
+
+def _resume(pool: EnvPool, live: States, paused: list[States]) -> States:
+    """With as many of the paused as fit. The latest go first, to keep them few."""
+    while paused and (room := pool.room()) > 0:
+        group = paused.pop()
+        if len(group.keys) > room:
+            paused.append(group.without(range(room)))
+            group = group.take(range(room))
+        for row in range(len(group.keys)):
+            _restore(pool, group, row)
+        live = live.joined(group)
+    return live
+
+
+def _restore(pool: EnvPool, states: States, row: int) -> None:
+    states.places[row] = pool.restore(states.places[row])
+    if states.sessions[row] is not None:
+        states.sessions[row].env = states.places[row].env

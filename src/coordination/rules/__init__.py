@@ -12,10 +12,10 @@ from coordination.learning import (
 )
 from coordination.rules._batch import History, StepBatch, check_input
 from coordination.rules._conditions import Condition, Options
-from coordination.rules._decide import RuleState, RuleTable, Verdict, decide, reason
+from coordination.rules._decide import RuleState, RuleTable, Verdict, decide, least_sure, reason
 from coordination.rules._file import OwnScores, decode_rule, encode_rule
 from coordination.rules._fitting import fit_score, fitted, make_score, takes_temperature
-from coordination.rules._learner import Feedback, Learner
+from coordination.rules._learner import SUCCESS_KEYS, Ending, Feedback, Job, Learner
 from coordination.rules._online import at_help_rate, learner_of
 from coordination.rules._registry import BY_NAME, BuiltinScore, check_score_name, is_score_name
 from coordination.rules._rule import HelpRule, check_rule
@@ -27,7 +27,6 @@ from coordination.rules._score import (
     reads_state_alone,
     replay,
     run_score,
-    run_watching_state,
 )
 from coordination.rules._tuner import Tuner
 from coordination.rules.builtin import (

@@ -9,7 +9,7 @@ import numpy as np
 from coordination._checks import unknown_name
 from coordination._observations import Observations, as_vectors, copied
 from coordination._streams import Stream, uniforms
-from coordination.policies import Actions, MultiDiscreteActions, Prediction
+from coordination.policies import Actions, MultiDiscreteActions, Prediction, Softmaxes
 from coordination.scores import Softmax
 
 INPUTS = ("features", "observation", "distribution", "logits")
@@ -40,13 +40,14 @@ class StepBatch:
         actions: Actions,
         proposals: Sequence[Any] | None = None,
         history: History | None = None,
+        softmaxes: Softmaxes | None = None,
     ) -> None:
         self.prediction, self.actions = prediction, actions
         self.logits, self.mean, self.std = prediction.logits, prediction.mean, prediction.std
         self.features, self.value = prediction.features, prediction.value
         self.samples, self.confidence = prediction.samples, prediction.confidence
         self._observations, self._proposals, self._history = observations, proposals, history
-        self._softmaxes: dict[float, list[Softmax]] = {}
+        self._softmaxes = {} if softmaxes is None else softmaxes
 
     def __len__(self) -> int:
         return len(self._seen() if self._proposals is None else self._proposals)
@@ -73,7 +74,7 @@ class StepBatch:
     @cached_property
     def probabilities(self) -> np.ndarray:
         """The softmax of the logits. On a Box, the mean and then the standard deviation."""
-        return self.actions.distribution(self.prediction)
+        return self.actions.distribution(self.prediction, self._softmaxes)
 
     @cached_property
     def proposals(self) -> np.ndarray:
@@ -124,9 +125,7 @@ class StepBatch:
     def softmaxes(self, temperature: float = 1.0) -> list[Softmax]:
         """One for each independent choice that an action is made of."""
         assert isinstance(self.actions, MultiDiscreteActions)
-        if temperature not in self._softmaxes:
-            self._softmaxes[temperature] = self.actions.softmaxes(self.prediction, temperature)
-        return self._softmaxes[temperature]
+        return self.actions.softmaxes(self.prediction, temperature, self._softmaxes)
 
     def take(self, rows: Sequence[int]) -> "StepBatch":
         def part(column: Any) -> Any:

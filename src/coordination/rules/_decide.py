@@ -1,21 +1,33 @@
-"""`decide`: the only place where a score is compared with a threshold."""
+"""Scoring a step, and `decide`: the only place where a score is compared with a threshold."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from coordination._observations import Observations
+from coordination._prices import Prices
 from coordination._streams import Stream
-from coordination.policies import Actions
+from coordination.policies import Actions, Prediction, Softmaxes
 from coordination.rules._batch import StepBatch
 from coordination.rules._conditions import Condition
 from coordination.rules._rule import HelpRule
-from coordination.rules._score import Score, labels_of, reads_state_alone
+from coordination.rules._score import (
+    Score,
+    labels_of,
+    reads_state_alone,
+    run_score,
+    run_watching_state,
+)
 from coordination.rules.builtin import ExactRepeats
 
 NOBODY, NOVICE, EXPERT = -1, 0, 1
 _VISITS = ExactRepeats()
+_any = np.count_nonzero  # Several times as quick as `any` on a few entries.
+_LARGEST = np.finfo(np.float64).max
+# At these decisions, a user's score is watched for state that it keeps in `self`.
+_WATCHED = (1, 4, 16, 64)
 
 
 class RuleState(NamedTuple):
@@ -56,25 +68,40 @@ class RuleState(NamedTuple):
         return RuleState._make(np.concatenate(pair) for pair in zip(self, other, strict=True))
 
     def after(
-        self, verdict: "Verdict", answered: np.ndarray, prices: np.ndarray | None
-    ) -> "RuleState":
-        """The state one step later. A price is NaN where the answer names none."""
+        self, verdict: "Verdict", answered: np.ndarray, named: np.ndarray | None, prices: Prices
+    ) -> tuple["RuleState", list[float]]:
+        """The state one step later, and what help costs each entry at this step.
+
+        Args:
+            named: Each answer's own price, NaN where it names none; or None if none does.
+        """
+        asked = verdict.asked
+        if named is None and answered is asked and not _any(asked) and not _any(self.last_actor):
+            return self, [0.0] * len(asked)  # The novice goes on alone, as at most steps.
         actor = answered.astype(np.int64)
-        priced_requests, paid = self.priced_requests, self.prices
-        if prices is not None:
-            priced_requests = priced_requests + (verdict.asked & ~np.isnan(prices))
-            paid = paid + np.nan_to_num(prices)
-        return RuleState(
+        switched = self.last_actor + actor == 1
+        charges, priced_requests, paid = prices.cost * asked, self.priced_requests, self.prices
+        if named is not None:
+            is_priced, named = asked & ~np.isnan(named), np.nan_to_num(named)
+            charges = np.where(is_priced, 0.0, charges) + named
+            priced_requests, paid = priced_requests + is_priced, paid + named
+        if prices.switch_cost:
+            charges = charges + prices.switch_cost * switched
+        steps_left = verdict.expert_steps_left
+        if _any(steps_left):
+            steps_left = np.where(asked, np.maximum(steps_left - 1, 0), self.expert_steps_left)
+        after = RuleState(
             rule=self.rule,
             episode=self.episode,
             last_actor=actor,
-            expert_steps_left=np.maximum(verdict.expert_steps_left - 1, 0),
-            requests=self.requests + verdict.asked,
+            expert_steps_left=steps_left,
+            requests=self.requests + asked,
             answers=self.answers + actor,
-            switches=self.switches + (self.last_actor == 1 - actor),
+            switches=self.switches + switched,
             priced_requests=priced_requests,
             prices=paid,
         )
+        return after, charges.tolist()
 
 
 def _all_conditions(rule: HelpRule) -> list[Condition]:
@@ -99,6 +126,10 @@ class RuleTable:
         by_column = list(enumerate(self.scores))
         self.state_scores = {i: score for i, score in by_column if reads_state_alone(score)}
         self.step_scores = {i: score for i, score in by_column if not reads_state_alone(score)}
+        self.memory_keys = tuple(score._identity for score in self.step_scores.values())
+        #: For each rule, the name of each condition's score.
+        self.labels = [labels_of([each.score for each in rule.conditions]) for rule in rules]
+        self._decisions = 0
         self.uses_requests = any(score.uses_requests for score in self.scores)
         self._feature_sizes = {rule.options.feature_size for rule in rules} - {None}
         column_of = {identity: column for column, identity in enumerate(distinct)}
@@ -124,16 +155,44 @@ class RuleTable:
         values = self._array(value_of, neutral)
         return None if (values == neutral).all() else values
 
-    def labels(self, rule: int) -> list[str]:
-        return labels_of([condition.score for condition in self.rules[rule].conditions])
+    def memories(self, kept: Mapping[Hashable, Any]) -> tuple[Any, ...]:
+        """An episode's memories: those `kept` under their `memory_keys`, and new ones."""
+        pairs = zip(self.memory_keys, self.step_scores.values(), strict=True)
+        return tuple(kept[key] if key in kept else score.start() for key, score in pairs)
 
-    def carried_over(self, old: "RuleTable", memories: tuple[Any, ...]) -> tuple[Any, ...]:
-        """An episode's memories under `old`, for this table. A new score starts afresh."""
-        kept = dict(zip((s._identity for s in old.step_scores.values()), memories, strict=True))
-        return tuple(
-            kept[score._identity] if score._identity in kept else score.start()
-            for score in self.step_scores.values()
-        )
+    def score_states(
+        self, observations: Observations, prediction: Prediction, actions: Actions, known: Softmaxes
+    ) -> np.ndarray:
+        """`(rows, scores)`, with those that read the state alone. They can be cached."""
+        if self._feature_sizes and prediction.features is not None:
+            self._check_features(prediction.features.shape[1])
+        scores = np.zeros((len(observations), len(self.scores)))
+        batch, none = StepBatch(observations, prediction, actions, None, None, known), [None]
+        for column, score in self.state_scores.items():
+            scores[:, column] = run_score(score, batch, none * len(scores))[0]
+        return scores
+
+    def score_steps(
+        self, batch: StepBatch, scores: Any, memories: list[tuple[Any, ...]]
+    ) -> tuple[np.ndarray, list[tuple[Any, ...]]]:
+        """The `scores` of the state with all others filled in, and the memories after this step."""
+        if self.step_scores:
+            scores, after = scores.copy(), []
+            self._decisions += 1
+            run = run_watching_state if self._decisions in _WATCHED else run_score
+            by_score = zip(self.step_scores.items(), zip(*memories, strict=True), strict=True)
+            for (column, score), before in by_score:
+                scores[:, column], own = run(score, batch, before)
+                after.append(own)
+            memories = list(zip(*after, strict=True))
+        if _any(np.isfinite(scores)) == scores.size:
+            return scores, memories
+        if (broken := np.isnan(scores).any(axis=0)).any():
+            raise ValueError(
+                f"The score {self.scores[broken.argmax()].name!r} is NaN, so the novice would "
+                "never ask. Check the score, the novice's weights and the observation."
+            )
+        return np.minimum(scores, _LARGEST), memories  # Always asking must include a score of inf.
 
     def check_actions(self, actions: Actions) -> None:
         for score in self.scores:
@@ -147,7 +206,7 @@ class RuleTable:
         if len({rule.deterministic for rule in self.rules}) > 1:
             raise ValueError("Rules that are played together must agree on deterministic=.")
 
-    def check_features(self, size: int) -> None:
+    def _check_features(self, size: int) -> None:
         if others := self._feature_sizes - {size}:
             raise ValueError(
                 f"This rule was calibrated for a novice with feature size {others.pop()}, but "
@@ -164,6 +223,8 @@ class Verdict(NamedTuple):
     low: np.ndarray
     #: This step included.
     expert_steps_left: np.ndarray
+    #: Whether it would ask, but there is no room. None unless a capacity was applied.
+    waiting: np.ndarray | None = None
 
 
 def decide(
@@ -181,7 +242,11 @@ def decide(
         threshold: Takes the place of the first condition's, for a rule that moves it online.
     """
     rule, episode = state.rule, state.episode
-    confidences = scores[episode[:, None], table.column[rule]]
+    if len(table.rules) == 1:  # Each row is then one entry, which spares the gathering.
+        rule = 0  # type: ignore[assignment]
+        confidences = scores.take(table.column[0], axis=1)
+    else:
+        confidences = scores[episode[:, None], table.column[rule]]
     low = confidences < table.threshold[rule]
     if threshold is not None:
         low[:, 0] = confidences[:, 0] < threshold
@@ -196,18 +261,45 @@ def decide(
         wanted = np.where(low, table.min_steps[rule], 0.0).max(axis=1)
         # A request in progress is not renewed, but a hand-over takes effect at once.
         steps_left = np.where((steps_left > 0) & (wanted < np.inf), steps_left, wanted)
-    asked = low.any(axis=1) | (steps_left > 0)
+    asked = low[:, 0] if low.shape[1] == 1 else low.any(axis=1)
+    if _any(steps_left):
+        asked = asked | (steps_left > 0)
     if table.budget is not None:
-        asked &= state.requests < table.budget[rule]
+        asked = asked & (state.requests < table.budget[rule])
     return Verdict(asked, confidences, low, steps_left)
 
 
-def reason(rule: HelpRule, verdict: Verdict, entry: int, threshold: float | None = None) -> str:
-    """Why that entry asks, in words; empty if it does not. `threshold` is as in `decide`."""
-    if not verdict.asked[entry]:
-        return ""
+def least_sure(
+    parts: Sequence[tuple[Verdict, RuleState, StepBatch]], capacity: int
+) -> list[Verdict]:
+    """The verdicts, with at most `capacity` requests among them all.
+
+    Requests in progress come first, and then the lowest confidences. Ties are split at random, so
+    that no episode is always passed over.
+    """
+    if not parts:
+        return []
+    verdicts, states, batches = zip(*parts, strict=True)
+    wants = np.concatenate(
+        [v.asked if v.waiting is None else v.asked | v.waiting for v in verdicts]
+    )
+    served = wants.copy()
+    if _any(wants) > capacity:
+        lots = np.concatenate([batch.uniforms(Stream.ALLOCATION) for batch in batches])
+        confidences = np.concatenate([verdict.confidences[:, 0] for verdict in verdicts])
+        is_new = np.concatenate([state.expert_steps_left == 0 for state in states])
+        served[np.lexsort((lots, confidences, is_new, ~wants))[capacity:]] = False
+    ends = np.cumsum([len(verdict.asked) for verdict in verdicts])[:-1]
+    columns = zip(verdicts, np.split(served, ends), np.split(wants & ~served, ends), strict=True)
+    return [verdict._replace(asked=asked, waiting=waiting) for verdict, asked, waiting in columns]
+
+
+def reason(
+    table: RuleTable, place: int, verdict: Verdict, entry: int, threshold: float | None
+) -> str:
+    """Why that entry asks, under the rule at that place. `threshold` is as in `decide`."""
+    rule, labels = table.rules[place], table.labels[place]
     conditions = rule.conditions
-    labels = labels_of([condition.score for condition in conditions])
     causes = []
     for index in verdict.low[entry].nonzero()[0].tolist():
         if index == len(conditions):

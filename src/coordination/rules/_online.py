@@ -41,9 +41,13 @@ class RateKeeper(Learner):
         self._sorted: list[float] = []
         self._shortfall = 0.0
         self._has_warned = False
+        self._threshold = self._quantile()
 
     @property
     def threshold(self) -> float:
+        return self._threshold
+
+    def _quantile(self) -> float:
         quantile = self._target + self._shortfall / _SLACK
         if not 0 < quantile < 1:
             return math.inf if quantile > 0 else -math.inf
@@ -51,7 +55,7 @@ class RateKeeper(Learner):
             return self.rule.threshold
         return self._sorted[int(quantile * len(self._sorted))]
 
-    def learn(self, feedback: Feedback) -> None:
+    def hear(self, feedback: Feedback) -> None:
         asked = feedback.asked
         self._shortfall += self._target * len(asked) - int(asked.sum())
         for score in feedback.confidences[:, 0].tolist():
@@ -59,9 +63,10 @@ class RateKeeper(Learner):
             insort(self._sorted, score)
             if len(self._recent) > _WINDOW:
                 del self._sorted[bisect_left(self._sorted, self._recent.popleft())]
+        self._threshold = self._quantile()
         if abs(self._shortfall) > 1.5 * _SLACK + len(asked) and not self._has_warned:
             self._has_warned = True
-            cause = "budget forbids"
+            cause = "budget, or a capacity, forbids"
             if self._shortfall < 0:
                 cause = "hand-over, min_expert_steps, hand-back or tie threshold forces"
             warnings.warn(

@@ -123,6 +123,34 @@ class Score:
         """Take back what `get_state` gave."""
         vars(self).update(state)
 
+    def get_memory(self, memory: Any) -> Any:
+        """What a saved episode keeps of a memory. Define it if that is of a class of your own.
+
+        Args:
+            memory: As `start` or `step` returned it.
+
+        Returns:
+            Arrays, numbers, text or containers of these. By default, the memory itself.
+        """
+        return memory
+
+    def set_memory(self, stored: Any) -> Any:
+        """Undo `get_memory`.
+
+        Args:
+            stored: What `get_memory` returned.
+
+        Returns:
+            The memory.
+        """
+        return stored
+
+    @property
+    def _digest(self) -> str | None:
+        """Equal for equal scores in any process. None if its state is more than plain values."""
+        last = self._identity[-1]  # type: ignore[index]
+        return last if isinstance(last, str) else None
+
     @cached_property
     def _identity(self) -> Hashable:
         """Equal only for scores that give equal confidences. A name says nothing of that."""

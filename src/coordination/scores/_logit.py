@@ -1,7 +1,6 @@
 """Confidence from raw logits `(..., actions)`. Higher is surer; -inf marks an illegal action."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,9 +18,9 @@ class Softmax:
         z = np.asarray(logits, dtype=np.float64)
         if z.ndim == 0 or z.shape[-1] == 0:
             raise ValueError(f"Logits need shape (..., actions), not {z.shape}.")
-        self.max_logit = z.max(axis=-1)
+        self.max_logit = np.maximum.reduce(z, axis=-1)
         # NaN and +inf both survive the maximum, and an all-masked row leaves -inf.
-        if not np.isfinite(self.max_logit).all():
+        if np.count_nonzero(np.isfinite(self.max_logit)) < self.max_logit.size:
             if np.isnan(z).any() or np.isposinf(z).any():
                 raise ValueError(
                     "The logits hold NaN or +inf, so no confidence can be computed. "
@@ -30,9 +29,9 @@ class Softmax:
             raise ValueError("Every logit is -inf: no legal action. Leave one action unmasked.")
         self.shifted = z - self.max_logit[..., None]
         self.weights = np.exp(self.shifted)
-        self.total = self.weights.sum(axis=-1)
+        self.total = np.add.reduce(self.weights, axis=-1)
 
-    @cached_property
+    @property
     def probs(self) -> np.ndarray:
         return self.weights / self.total[..., None]
 

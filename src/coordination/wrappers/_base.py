@@ -1,23 +1,26 @@
-"""What all wrappers share: a coordinator and an expert around the envs' own step."""
+"""What all wrappers share: the driver and an expert around the envs' own step."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from coordination._checks import check_expert_given
-from coordination._observations import copied
+from coordination._checks import check_count, check_expert_given
+from coordination._observations import Observations, copied
+from coordination._prices import Prices
+from coordination._streams import next_key
 from coordination.core import (
-    Ending,
+    Driver,
+    EpisodeRecorder,
     HelpAttributes,
     Predicted,
-    SlotCoordinator,
+    ResetNeeded,
+    States,
     Transition,
-    action_masks_of,
-    stack_masks,
 )
-from coordination.experts import ExpertClient, ExpertOptions, Session
-from coordination.rules import HelpRule, check_rule
+from coordination.experts import ExpertClient, ExpertOptions
+from coordination.policies import action_masks_of, stack_masks
+from coordination.rules import Ending, HelpRule
 
 
 class HelpWrapper(HelpAttributes):
@@ -29,22 +32,25 @@ class HelpWrapper(HelpAttributes):
         novice: Any,
         expert: Any,
         rule: HelpRule,
-        *,
-        cost: float,
-        switch_cost: float,
-        record: bool,
+        prices: Prices,
         expert_options: ExpertOptions,
+        *,
+        record: bool,
+        learn: str,
+        capacity: int | None = None,
     ) -> None:
         """`envs` are the single envs, or `Spaces` for those that cannot be seen."""
-        self._envs = envs
-        self._slots = SlotCoordinator(envs[0], len(envs), cost, switch_cost, record)
+        env = envs[0]
+        recorder = EpisodeRecorder(env.observation_space, env.action_space) if record else None
+        self._driver = Driver(env, prices, recorder=recorder, learn=learn, adapt=self._adapt)
+        self._envs, self._expert_options = envs, expert_options
+        #: The episodes under way. Their `places` are their slots, in order.
+        self._states = States.none()
         self._observations: list[Any] = [None] * len(envs)
-        self._sessions: dict[int, Session] = {}
+        self._last_keys: dict[int, int] = {}
         self._predicted: Predicted | None = None
-        self._masks: np.ndarray | None = None
-        self._expert_options = expert_options
-        self.expert = expert
-        self._configure(novice, check_rule(rule))
+        self.capacity, self.expert = capacity, expert
+        self._configure(novice, rule)
 
     def _adapt(self, agent: Any) -> Any:
         """The novice or the expert as it must be for this env."""
@@ -55,68 +61,100 @@ class HelpWrapper(HelpAttributes):
         return stack_masks([action_masks_of(env) for env in self._envs])
 
     def _configure(self, novice: Any, rule: HelpRule) -> None:
-        if novice is not None:
-            self._slots.configure(self._adapt(novice), rule)
-        self._novice, self._rule, self._predicted = novice, rule, None
+        super()._configure(novice, rule)
+        self._predicted = None
 
     @property
     def expert(self) -> Any:
+        """Who answers. A stateful one can only be set between episodes."""
         return self._expert
 
     @expert.setter
     def expert(self, expert: Any) -> None:
         check_expert_given(expert)
         client = ExpertClient(self._adapt(expert), self._envs[0], self._expert_options)
-        if client.is_stateful and self._slots.active:
+        states = self._states
+        if client.is_stateful and states.keys:
             raise RuntimeError("A stateful expert must hear a whole episode. Set it between two.")
-        for session in self._sessions.values():
-            session.expert, session.state = client.expert, None
-        self._expert, self._client, self._predicted = expert, client, None
+        sessions = self._sessions(client, states.places, states.seeds, states.keys)
+        self._states, self._predicted = states._replace(sessions=sessions), None
+        self._expert, self._driver.expert, self._client = expert, client, client
 
     @property
     def expert_timeout(self) -> float | None:
+        """After this many seconds without an answer, the proposal is executed."""
         return self._expert_options.timeout
 
     @expert_timeout.setter
     def expert_timeout(self, seconds: float | None) -> None:
         self._client.options = self._expert_options = self._expert_options._replace(timeout=seconds)
 
-    def _begin(self, slot: int, observation: Any, seed: int | None) -> None:
-        if not self._sessions:
+    @property
+    def capacity(self) -> int | None:
+        """The most envs that may have the expert in one step; None for no limit."""
+        return self._capacity
+
+    @capacity.setter
+    def capacity(self, capacity: int | None) -> None:
+        self._capacity = None if capacity is None else check_count("capacity", capacity, least=0)
+
+    def _sessions(self, client: ExpertClient, *columns: Sequence[Any]) -> list[Any]:
+        return [
+            client.start(self._envs[slot], key, seed, alone=len(self._envs) == 1)
+            for slot, seed, key in zip(*columns, strict=True)
+        ]
+
+    def _begin(
+        self, slots: Sequence[int], observations: Sequence[Any], seeds: Sequence[Any] | None = None
+    ) -> None:
+        """Begin an episode in each of these slots. `observations` and `seeds` go by slot."""
+        driver = self._driver
+        if driver.novice is None:
+            raise RuntimeError(
+                "The wrapper has no novice. Set wrapper.novice = model before reset() or learn()."
+            )
+        if not self._last_keys:
             # New adapters find the VecNormalize and frame stack that a live model has by now.
-            self._configure(self._novice, self._rule)
+            self._configure(driver.novice, driver.rules[0])
             self.expert = self._expert
-        key = self._slots.reset(slot, seed)
-        alone = len(self._envs) == 1
-        self._sessions[slot] = self._client.start(self._envs[slot], key, seed, alone=alone)
-        # Outer wrappers may edit the observation that they are handed.
-        self._observations[slot], self._predicted = copied(observation), None
+        seeds = [None if seeds is None else seeds[slot] for slot in slots]
+        keys = list(map(next_key, seeds, map(self._last_keys.get, slots)))
+        if cut := [row for row, slot in enumerate(self._states.places) if slot in slots]:
+            over, self._states = self._states.take(cut), self._states.without(cut)
+            driver.cut(over)
+        sessions = self._sessions(self._client, slots, seeds, keys)
+        states = driver.begin(self._states, slots, seeds, keys, sessions)
+        if states.places != sorted(states.places):
+            states = states.take(np.argsort(states.places).tolist())
+        self._states, self._predicted = states, None
+        for slot, key in zip(slots, keys, strict=True):
+            # Outer wrappers may edit the observation that they are handed.
+            self._observations[slot], self._last_keys[slot] = copied(observations[slot]), key
 
     def _predict(self) -> Predicted:
-        """The novice's view of the active slots, computed once a step."""
+        """The novice's view of the episodes under way, computed once a step."""
         if self._predicted is None:
-            slots = self._slots
-            slots.check_active()
-            for_novice = slots.step.novice.needs_masks
-            if for_novice or self._client.needs_masks:
-                self._masks = self._action_masks()[slots.active]
-            observations = [self._observations[slot] for slot in slots.active]
-            self._predicted = slots.predict(observations, self._masks if for_novice else None)
+            driver, slots = self._driver, self._states.places
+            if not slots:
+                cause = "The episode has ended" if self._last_keys else "No episode has begun"
+                raise ResetNeeded(f"{cause}. Call reset() first.")
+            masks = self._action_masks()[slots] if driver.needs_masks else None
+            rows = [self._observations[slot] for slot in slots]
+            seen = Observations(rows, driver.env.observation_space)
+            self._predicted = driver.predict(self._states, seen, masks)
         return self._predicted
 
     def _propose(self) -> list[Any]:
-        predicted = self._predict()
-        return self._slots.step.propose(predicted)
+        return self._driver.propose(self._predict())
 
     def _before_step(
         self, proposals: Sequence[Any] | None, threshold: float | None = None
     ) -> tuple[Transition, list[Any]]:
-        """Decide, and ask the expert. Gives actions for the active slots, which envs may edit."""
-        decisions = self._slots.decide(self._predict(), proposals, threshold)
-        sessions = [self._sessions[slot] for slot in self._slots.active]
-        answers = self._client.ask(decisions._replace(masks=self._masks), sessions)
-        transition = self._slots.step.resolve(decisions, answers)
-        self._client.announce(sessions, decisions.observations, transition.actions)
+        """Decide, and ask the expert. Gives actions for the episodes, which envs may edit."""
+        decisions = self._driver.decide(self._predict(), proposals, threshold)
+        if self._capacity is not None:
+            (decisions,) = self._driver.allocate([decisions], self._capacity)
+        transition = self._driver.answer(decisions)
         return transition, [copied(action) for action in transition.actions]
 
     def _after_step(
@@ -125,15 +163,15 @@ class HelpWrapper(HelpAttributes):
         observations: Sequence[Any],
         rewards: Any,
         endings: Mapping[int, Ending],
-    ) -> tuple[list[float], list[dict[str, Any]]]:
-        """Takes what the envs gave, by slot. Gives each active slot's charge and info."""
-        active = self._slots.active
-        for slot in active:
+    ) -> list[dict[str, Any]]:
+        """Takes what the envs gave, by slot. Gives the info of each episode."""
+        slots = self._states.places
+        rewards = [float(rewards[slot]) for slot in slots]
+        if endings:
+            endings = {row: endings[slot] for row, slot in enumerate(slots) if slot in endings}
+        after = self._driver.commit(transition, rewards, endings)
+        self._states, self._predicted = after.without(endings) if endings else after, None
+        for slot in slots:
             self._observations[slot] = copied(observations[slot])
-        self._predicted = None
-        rewards = [float(rewards[slot]) for slot in active]
-        endings = {row: endings[slot] for row, slot in enumerate(active) if slot in endings}
-        charges, infos = self._slots.commit(transition, rewards, endings)
-        sessions = [self._sessions[slot] for slot in active]
-        self._client.commit(sessions, transition.actions, rewards, charges, endings)
-        return charges, infos
+        self._driver.learn()
+        return transition.infos(after, rewards, endings)

@@ -54,7 +54,7 @@ class GateEnv(gym.Env):
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, self.reset()[0].shape, np.float32)
 
     def _view(self, predicted: Predicted) -> np.ndarray:
-        actions = self._helped._slots.step.actions
+        actions = self._helped._driver.actions
         batch = StepBatch(predicted.observations, predicted.output.prediction, actions)
         return gate_inputs(batch, self._observe)[0]
 
@@ -81,12 +81,12 @@ class GateEnv(gym.Env):
 
     def _predict_beyond_the_end(self, last: Predicted, observation: Any) -> Predicted:
         """A learner bootstraps from the final observation of a truncated episode."""
-        step, episodes = self._helped._slots.step, last.episodes
+        driver, states = self._helped._driver, last.states
         if last.output.prediction.states is not None:
-            episodes = episodes._replace(novice_states=list(last.output.prediction.states))
-        masks = self._helped._action_masks() if step.novice.needs_masks else None
-        return step.predict(
-            episodes, Observations([observation], self.env.observation_space), masks
+            states = states._replace(novice_states=list(last.output.prediction.states))
+        masks = self._helped._action_masks() if driver.needs_masks else None
+        return driver.predict(
+            states, Observations([observation], self.env.observation_space), masks
         )
 
     def render(self) -> Any:
@@ -125,7 +125,7 @@ class GateEnv(gym.Env):
             for name in ("weight", "bias")
         }
         rule = HelpRule(Gate(self._observe, layers, weights), 0.5)
-        step = self._helped._slots.step
+        driver = self._helped._driver
         return rule.replace(
-            deterministic=step.novice.deterministic, action_space=step.actions.description
+            deterministic=driver.team.actor.deterministic, action_space=driver.actions.description
         )

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from coordination.core import SlotCoordinator, Transition
+from coordination.core import Transition
 
 _NOTHING_TO_DO = nullcontext()
 
@@ -57,11 +57,11 @@ class Monitors:
         self._unreported = np.zeros(len(sub_envs))
         self._has_warned = False
 
-    def charged(self, slots: SlotCoordinator, transition: Transition) -> AbstractContextManager:
+    def charged(self, transition: Transition) -> AbstractContextManager:
         """Within this, the envs' step makes each monitor count the step's charge."""
-        if not self._are_reachable:
+        if not (self._are_reachable and any(transition.charges)):
             return _NOTHING_TO_DO
-        return self._charging(slots.active, slots.step.charges(transition).tolist())
+        return self._charging(transition.states.places, transition.charges)
 
     @contextmanager
     def _charging(self, slots: list[int], charges: list[float]) -> Iterator[None]:

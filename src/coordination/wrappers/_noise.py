@@ -1,13 +1,12 @@
 """Random action noise."""
 
-import secrets
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from coordination._checks import check_share
-from coordination._streams import Stream, derived_key, episode_key, uniforms
+from coordination._streams import Stream, next_key, uniforms
 from coordination.policies import MultiDiscreteActions, Prediction, actions_of
 
 
@@ -27,14 +26,13 @@ class RandomActionNoise(gym.Wrapper, gym.utils.RecordConstructorArgs):
         is_unbounded = isinstance(space, gym.spaces.Box) and not space.is_bounded()
         if is_unbounded or not actions_of(space).width:
             raise ValueError(f"{space} has no uniform action. Bound it, or leave the noise out.")
-        self._key = secrets.randbits(64)
+        self._key = next_key(None)
         self._step = 0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        next_key = derived_key(self._key, Stream.NEXT_EPISODE)
-        self._key, self._step = next_key if seed is None else episode_key(seed), 0
+        self._key, self._step = next_key(seed, self._key), 0
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:

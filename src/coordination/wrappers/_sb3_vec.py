@@ -6,21 +6,47 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
 
 from coordination._observations import unstack
-from coordination.core import Transition, stack_masks
+from coordination._prices import Prices
+from coordination.core import Transition
 from coordination.experts import ExpertOptions
-from coordination.policies import SB3Policy, is_sb3, map_members
+from coordination.policies import SB3Policy, is_sb3, map_members, stack_masks
 from coordination.rules import HelpRule
 from coordination.wrappers._base import HelpWrapper
 from coordination.wrappers._monitors import Monitors
 from coordination.wrappers._vector_envs import sb3_ending, split_actions, sub_envs
 
-_OWN_SETTINGS = ("threshold", "rule", "novice", "expert", "cost", "switch_cost", "expert_timeout")
+_OWN_SETTINGS = (
+    "threshold",
+    "rule",
+    "novice",
+    "expert",
+    "cost",
+    "switch_cost",
+    "expert_timeout",
+    "capacity",
+)
 
 
 class VecHelpRequestWrapper(HelpWrapper, VecEnvWrapper):
-    """`VectorHelpRequestWrapper` for a `VecEnv`: one forward pass a step, in this process.
+    """`HelpRequestWrapper` for an SB3 `VecEnv`.
 
-    Put it under VecNormalize and VecFrameStack, so that each agent can have its own.
+    Args:
+        venv: Put VecNormalize and VecFrameStack outside this wrapper, so that each agent can have
+            its own.
+        novice: As for `HelpRequestWrapper`. It makes one forward pass a step, in this process.
+        expert: As for `HelpRequestWrapper`. A stateful one is copied for each env.
+        rule: When to ask.
+        cost: Of each request, unless its `Answer` names a price.
+        switch_cost: Of each change of hands within an episode.
+        record: Keep every step, for `episodes`.
+        expert_timeout: After this many seconds without an answer, the proposal is executed.
+        max_concurrent_requests: How many of a step's requests may be under way at once.
+        on_expert_error: "raise" leaves the envs unmoved, and "ignore" counts it as no answer.
+        capacity: The most envs that may have the expert in one step. Requests in progress are
+            served first, and then the least confident. The other envs act alone, are not charged,
+            keep their budget, and have `info["help_waiting"]`.
+        learn: When a learning rule or an `Apprentice` trains: inside a step ("commit"), in the
+            background ("thread"), or when you call `learn()` ("manual").
     """
 
     def __init__(
@@ -36,6 +62,8 @@ class VecHelpRequestWrapper(HelpWrapper, VecEnvWrapper):
         expert_timeout: float | None = None,
         max_concurrent_requests: int | None = None,
         on_expert_error: str = "raise",
+        capacity: int | None = None,
+        learn: str = "commit",
     ) -> None:
         if not isinstance(venv, VecEnv):
             raise TypeError(
@@ -49,10 +77,11 @@ class VecHelpRequestWrapper(HelpWrapper, VecEnvWrapper):
             novice,
             expert,
             rule,
-            cost=cost,
-            switch_cost=switch_cost,
+            Prices(cost, switch_cost),
+            ExpertOptions(expert_timeout, max_concurrent_requests, on_expert_error),
             record=record,
-            expert_options=ExpertOptions(expert_timeout, max_concurrent_requests, on_expert_error),
+            learn=learn,
+            capacity=capacity,
         )
         self._monitors = Monitors(venv, self._envs)
 
@@ -70,13 +99,17 @@ class VecHelpRequestWrapper(HelpWrapper, VecEnvWrapper):
     def reset(self) -> Any:
         seeds = list(self.unwrapped._seeds)  # VecEnv.seed() leaves them here for the next reset.
         observations = self.venv.reset()
-        for slot, observation in enumerate(unstack(observations)):
-            self._begin(slot, observation, seeds[slot])
+        self._begin(range(self.num_envs), unstack(observations), seeds)
+        for slot in range(self.num_envs):
             self._monitors.forget(slot)
         return observations
 
     def propose(self) -> np.ndarray:
-        """The novice's actions for the current observations."""
+        """Run the novice on the current observations.
+
+        Returns:
+            Its action for each env.
+        """
         return np.array(self._propose())
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -87,13 +120,13 @@ class VecHelpRequestWrapper(HelpWrapper, VecEnvWrapper):
         if self._transition is None:
             raise RuntimeError("No step is under way. Call step(), or step_async() first.")
         transition, self._transition = self._transition, None
-        with self._monitors.charged(self._slots, transition):
+        with self._monitors.charged(transition):
             observations, rewards, ended, infos = self.venv.step_wait()
         rows = unstack(observations)
         endings = {slot: sb3_ending(infos[slot]) for slot in np.flatnonzero(ended).tolist()}
-        charges, ours = self._after_step(transition, rows, rewards, endings)
-        for slot in endings:
-            self._begin(slot, rows[slot], None)
+        charges, ours = transition.charges, self._after_step(transition, rows, rewards, endings)
+        if endings:
+            self._begin(list(endings), rows)
         infos = [inner | own for inner, own in zip(infos, ours, strict=True)]
         for slot, info in enumerate(infos):
             record = info.get("episode")

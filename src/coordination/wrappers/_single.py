@@ -5,9 +5,9 @@ from typing import Any, Self
 import gymnasium as gym
 
 from coordination._checks import check_count
-from coordination.core import Ending
+from coordination._prices import Prices
 from coordination.experts import ExpertOptions
-from coordination.rules import HelpRule
+from coordination.rules import Ending, HelpRule
 from coordination.wrappers._base import HelpWrapper
 from coordination.wrappers._monitors import Monitors
 
@@ -49,12 +49,18 @@ class HelpRequestWrapper(HelpWrapper, gym.Wrapper, gym.utils.RecordConstructorAr
     `switch_cost` each time control changes hands within an episode.
 
     Args:
-        novice: An SB3 model, a torch module, a function from an observation to logits, or a
-            `Policy`. It may be None until `wrapper.novice` is set.
+        env: Any Gymnasium env.
+        novice: An SB3 model, a torch module, a function from an observation to logits, a `Policy`
+            or an `Apprentice`. It may be None until `wrapper.novice` is set.
         expert: The same, but a function returns an action, an `Answer` or None; or an `Expert`.
+        rule: When to ask.
+        cost: Of each request, unless its `Answer` names a price.
+        switch_cost: Of each change of hands within an episode.
         record: Keep every step, for `episodes`.
         expert_timeout: After this many seconds without an answer, the proposal is executed.
         on_expert_error: "raise" leaves the env unmoved, and "ignore" counts it as no answer.
+        learn: When a learning rule or an `Apprentice` trains: inside a step ("commit"), in the
+            background ("thread"), or when you call `learn()` ("manual").
     """
 
     def __init__(
@@ -69,20 +75,15 @@ class HelpRequestWrapper(HelpWrapper, gym.Wrapper, gym.utils.RecordConstructorAr
         record: bool = False,
         expert_timeout: float | None = None,
         on_expert_error: str = "raise",
+        learn: str = "commit",
     ) -> None:
         check_single_env(env)
         novice, expert, rule = map(_dereferenced, (novice, expert, rule))
         gym.Wrapper.__init__(self, env)
-        self._set_up(
-            [env],
-            novice,
-            expert,
-            rule,
-            cost=cost,
-            switch_cost=switch_cost,
-            record=record,
-            expert_options=ExpertOptions(expert_timeout, None, on_expert_error),
-        )
+        options = ExpertOptions(expert_timeout, None, on_expert_error)
+        prices = Prices(cost, switch_cost)
+        self._set_up([env], novice, expert, rule, prices, options, record=record, learn=learn)
+        self._last_help_rate = 0.0
         self._monitors = Monitors(env, [env])
         gym.utils.RecordConstructorArgs.__init__(
             self,
@@ -94,36 +95,69 @@ class HelpRequestWrapper(HelpWrapper, gym.Wrapper, gym.utils.RecordConstructorAr
             record=record,
             expert_timeout=expert_timeout,
             on_expert_error=on_expert_error,
+            learn=learn,
         )
 
     @property
     def episode_help_rate(self) -> float:
         """Requests over steps in the current episode, or in the one that has just ended."""
-        requests, steps = self._slots.progress[0]
-        return requests / max(steps, 1)
+        states = self._states
+        if not states.keys:
+            return self._last_help_rate
+        return int(states.rules.requests[0]) / max(states.steps[0], 1)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        """Begin an episode.
+
+        Args:
+            seed: Fixes the level, the novice's draws and the rule's.
+            options: For the env.
+
+        Returns:
+            The env's observation and info.
+        """
         seed = None if seed is None else check_count("The seed", seed, least=0)
         observation, info = self.env.reset(seed=seed, options=options)
-        self._begin(0, observation, seed)
+        self._begin([0], [observation], [seed])
         return observation, info
 
     def propose(self) -> Any:
-        """The novice's action for the current observation. It is the same until the next step."""
+        """Run the novice on the current observation.
+
+        Returns:
+            Its action, which is the same until the next step.
+        """
         return self._propose()[0]
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Execute `action`, or the expert's action if the rule asks.
+
+        Args:
+            action: The novice's proposal, usually from `propose()`.
+
+        Returns:
+            The env's observation, the reward after help costs, `terminated`, `truncated`, and an
+            info that says who acted and why.
+        """
         return self._step_with([action])
 
     def _step_with(
         self, proposals: list[Any] | None, threshold: float | None = None
     ) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         transition, (action,) = self._before_step(proposals, threshold)
-        with self._monitors.charged(self._slots, transition):
+        with self._monitors.charged(transition):
             observation, reward, terminated, truncated, info = self.env.step(action)
-        ending = Ending(terminated, truncated, observation, info.get("is_success"))
-        endings = {0: ending} if terminated or truncated else {}
-        (charge,), (ours,) = self._after_step(transition, [observation], [reward], endings)
-        return observation, float(reward) - charge, terminated, truncated, info | ours
+        ended = terminated or truncated
+        endings = {0: Ending.of(terminated, truncated, observation, info)} if ended else {}
+        (ours,) = self._after_step(transition, [observation], [reward], endings)
+        if ended:
+            self._last_help_rate = ours["help_rate"]
+        return (
+            observation,
+            float(reward) - transition.charges[0],
+            terminated,
+            truncated,
+            info | ours,
+        )

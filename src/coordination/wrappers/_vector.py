@@ -7,8 +7,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 
-from coordination.core import stack_masks
+from coordination._prices import Prices
 from coordination.experts import ExpertOptions
+from coordination.policies import stack_masks
 from coordination.rules import HelpRule
 from coordination.wrappers._base import HelpWrapper
 from coordination.wrappers._monitors import Monitors
@@ -23,10 +24,24 @@ from coordination.wrappers._vector_envs import (
 
 
 class VectorHelpRequestWrapper(HelpWrapper, VectorWrapper):
-    """`HelpRequestWrapper` for a `VectorEnv` in any autoreset mode: one forward pass a step.
+    """`HelpRequestWrapper` for a Gymnasium `VectorEnv`.
 
     Args:
+        env: In any autoreset mode.
+        novice: As for `HelpRequestWrapper`. It makes one forward pass a step, in this process.
+        expert: As for `HelpRequestWrapper`. A stateful one is copied for each env.
+        rule: When to ask.
+        cost: Of each request, unless its `Answer` names a price.
+        switch_cost: Of each change of hands within an episode.
+        record: Keep every step, for `episodes`.
+        expert_timeout: After this many seconds without an answer, the proposal is executed.
         max_concurrent_requests: How many of a step's requests may be under way at once.
+        on_expert_error: "raise" leaves the envs unmoved, and "ignore" counts it as no answer.
+        capacity: The most envs that may have the expert in one step. Requests in progress are
+            served first, and then the least confident. The other envs act alone, are not charged,
+            keep their budget, and have `info["help_waiting"]`.
+        learn: When a learning rule or an `Apprentice` trains: inside a step ("commit"), in the
+            background ("thread"), or when you call `learn()` ("manual").
     """
 
     def __init__(
@@ -42,6 +57,8 @@ class VectorHelpRequestWrapper(HelpWrapper, VectorWrapper):
         expert_timeout: float | None = None,
         max_concurrent_requests: int | None = None,
         on_expert_error: str = "raise",
+        capacity: int | None = None,
+        learn: str = "commit",
     ) -> None:
         if not isinstance(env, VectorEnv):
             raise TypeError(
@@ -55,10 +72,11 @@ class VectorHelpRequestWrapper(HelpWrapper, VectorWrapper):
             novice,
             expert,
             rule,
-            cost=cost,
-            switch_cost=switch_cost,
+            Prices(cost, switch_cost),
+            ExpertOptions(expert_timeout, max_concurrent_requests, on_expert_error),
             record=record,
-            expert_options=ExpertOptions(expert_timeout, max_concurrent_requests, on_expert_error),
+            learn=learn,
+            capacity=capacity,
         )
         self._monitors = Monitors(env, self._envs)
         self._last_actions: list[Any] = []
@@ -73,34 +91,55 @@ class VectorHelpRequestWrapper(HelpWrapper, VectorWrapper):
         seed: int | Sequence[int | None] | None = None,
         options: dict[str, Any] | None = None,
     ) -> tuple[Any, dict[str, Any]]:
+        """Begin an episode in each env, or in those of `options["reset_mask"]`.
+
+        Args:
+            seed: One for each env, or the first of a run of seeds.
+            options: For the envs.
+
+        Returns:
+            The envs' observations and info.
+        """
         slots = np.arange(self.num_envs)
         if options is not None and "reset_mask" in options:
             slots = slots[options["reset_mask"]]
-        has_ended = bool(self._sessions) and not set(slots.tolist()) <= set(self._slots.active)
+        has_ended = bool(self._last_keys) and not set(slots.tolist()) <= set(self._states.places)
         observations, info = reset_vector(self.env, has_ended, seed, options)
         rows = list(iterate(self.observation_space, observations))
         if not isinstance(seed, Sequence | np.ndarray):
             seed = [None if seed is None else seed + slot for slot in range(self.num_envs)]
+        self._begin(slots.tolist(), rows, seed)
         for slot in slots.tolist():
-            self._begin(slot, rows[slot], seed[slot])
             self._monitors.forget(slot)
         return observations, info
 
     def _only_resets(self) -> bool:
-        is_waiting = bool(self._sessions) and not self._slots.active
+        is_waiting = bool(self._last_keys) and not self._states.places
         return is_waiting and self._mode is AutoresetMode.NEXT_STEP
 
     def propose(self) -> Any:
-        """The novice's actions. An env that is about to reset gets a filler, which it ignores."""
+        """Run the novice on the current observations.
+
+        Returns:
+            Its actions. An env that is about to reset gets a filler, which it ignores.
+        """
         if self._only_resets():
             return join_actions(self._last_actions, self.single_action_space)
         proposals = self._propose()
-        by_slot = dict(zip(self._slots.active, proposals, strict=True))
+        by_slot = dict(zip(self._states.places, proposals, strict=True))
         actions = [by_slot.get(slot, proposals[0]) for slot in range(self.num_envs)]
         return join_actions(actions, self.single_action_space)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        active = self._slots.active
+        """Execute `actions`, or the expert's in the envs where the rule asks.
+
+        Args:
+            actions: The novice's proposals, usually from `propose()`.
+
+        Returns:
+            What the vector env gives, with the rewards after help costs and our keys in the info.
+        """
+        active = self._states.places
         executed = split_actions(actions, self.num_envs, self.action_space)
         if self._mode is AutoresetMode.DISABLED and 0 < len(active) < self.num_envs:
             raise RuntimeError(
@@ -113,21 +152,21 @@ class VectorHelpRequestWrapper(HelpWrapper, VectorWrapper):
             restarted = list(range(self.num_envs))
         else:
             result, rows = self._step_active(executed)
-            restarted = [slot for slot in range(self.num_envs) if slot not in active]
+            restarted = sorted(set(range(self.num_envs)).difference(active))
             if self._mode is AutoresetMode.SAME_STEP:
                 restarted = np.flatnonzero(result[2] | result[3]).tolist()
-        for slot in restarted:
-            self._begin(slot, rows[slot], None)
+        if restarted:
+            self._begin(restarted, rows)
         return result
 
     def _step_active(self, executed: list[Any]) -> tuple[tuple[Any, Any, Any, Any, Any], list[Any]]:
         """What `step` returns, and the observations one by one."""
-        active = self._slots.active
+        active = self._states.places
         transition, actions = self._before_step([executed[slot] for slot in active])
         for slot, action in zip(active, actions, strict=True):
             executed[slot] = action
         self._last_actions = executed
-        with self._monitors.charged(self._slots, transition):
+        with self._monitors.charged(transition):
             batch = join_actions(executed, self.single_action_space)
             observations, rewards, terminated, truncated, info = self.env.step(batch)
         rows = list(iterate(self.observation_space, observations))
@@ -136,7 +175,7 @@ class VectorHelpRequestWrapper(HelpWrapper, VectorWrapper):
             for slot in np.flatnonzero(terminated | truncated).tolist()
         }
         rewards = np.array(rewards, dtype=np.float64)
-        charges, infos = self._after_step(transition, rows, rewards, endings)
+        charges, infos = transition.charges, self._after_step(transition, rows, rewards, endings)
         rewards[active] -= charges
         for slot, charge, ours in zip(active, charges, infos, strict=True):
             self._report(info, slot, charge, ours, slot in endings)

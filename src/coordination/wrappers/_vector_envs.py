@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
-from coordination.core import Ending
 from coordination.policies import Spaces
+from coordination.rules import SUCCESS_KEYS, Ending
 
 _MOST_ATTEMPTS = 5
 
@@ -79,13 +79,14 @@ def vector_ending(
     """Under SAME_STEP autoreset the step's own observation and info have been moved aside."""
     if info.get("final_obs") is not None:
         observation, info = info["final_obs"][slot], info.get("final_info", {})
-    has_verdict = "is_success" in info and ("_is_success" not in info or info["_is_success"][slot])
-    is_success = bool(info["is_success"][slot]) if has_verdict else None
-    return Ending(bool(terminated[slot]), bool(truncated[slot]), observation, is_success)
+    own = {
+        key: info[key][slot]
+        for key in SUCCESS_KEYS
+        if key in info and (f"_{key}" not in info or info[f"_{key}"][slot])
+    }
+    return Ending.of(terminated[slot], truncated[slot], observation, own)
 
 
 def sb3_ending(info: dict[str, Any]) -> Ending:
-    truncated = bool(info.get("TimeLimit.truncated", False))
-    return Ending(
-        not truncated, truncated, info.get("terminal_observation"), info.get("is_success")
-    )
+    truncated = info.get("TimeLimit.truncated", False)
+    return Ending.of(not truncated, truncated, info.get("terminal_observation"), info)

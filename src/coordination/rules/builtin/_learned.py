@@ -123,6 +123,12 @@ class Disagreement(BuiltinScore):
     def start(self) -> Visits:
         return no_visits()
 
+    def get_memory(self, memory: Visits) -> list[Any]:
+        return memory.stored()
+
+    def set_memory(self, stored: list[Any]) -> Visits:
+        return Visits.restored(stored)
+
     def step(self, batch: StepBatch, memories: Sequence[Visits]) -> tuple[Any, list[Visits]]:
         after = visited(batch, memories)
         return 0.0 - self._risk(inputs_of(batch, after)), after

@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from coordination.learning import (
     choice_sizes,
 )
 from coordination.rules._batch import StepBatch
-from coordination.rules._learner import Feedback, Learner
+from coordination.rules._learner import Feedback, Job, Learner
 from coordination.rules._registry import BuiltinScore
 from coordination.rules.builtin._learned import (
     Disagreement,
@@ -60,6 +60,12 @@ class Learning(BuiltinScore):
 
     def start(self) -> _Memory:
         return _Memory(no_visits(), None)
+
+    def get_memory(self, memory: _Memory) -> list[Any]:
+        return [memory.visits.stored(), memory.arm]
+
+    def set_memory(self, stored: list[Any]) -> _Memory:
+        return _Memory(Visits.restored(stored[0]), stored[1])
 
     def step(self, batch: StepBatch, memories: Sequence[_Memory]) -> tuple[Any, list[_Memory]]:
         experience, model = self.experience, self.experience.model
@@ -129,11 +135,10 @@ class Learning(BuiltinScore):
         self.experience = Experience.from_state(state)
 
 
-@dataclass
-class _Episode:
+class _Episode(NamedTuple):
     arm: int
-    rows: list[tuple[Any, ...]] = field(default_factory=list)
-    requests: int = 0
+    rows: list[tuple[Any, ...]]
+    requests: int
 
     def steps(self) -> Steps:
         is_last = np.arange(len(self.rows)) == len(self.rows) - 1
@@ -146,14 +151,13 @@ class _EpisodeLearner(Learner):
     def __init__(self, rule: "HelpRule", experience: Experience) -> None:
         super().__init__(rule)
         self._experience = experience
-        self._running: dict[Hashable, _Episode] = {}
         self._finished: dict[int, _Episode] = {}
         self._learned: HelpRule | None = rule
 
     def room(self) -> int:
         return self._experience.episodes_until_update - len(self._finished)
 
-    def learn(self, feedback: Feedback) -> None:
+    def hear(self, feedback: Feedback) -> None:
         batch, visits = feedback.batch, [memory.visits for memory in feedback.memories]
         inputs, actions = inputs_of(batch, visits), batch.actions
         known = self._experience
@@ -170,27 +174,32 @@ class _EpisodeLearner(Learner):
         codes = action_codes(actions, feedback.actions, actions.unstack(batch.proposals))
         rewards = feedback.rewards - (feedback.charges - feedback.cost * feedback.asked)
         rows = zip(inputs.rows, codes, feedback.answered.tolist(), rewards.tolist(), strict=True)
-        for index, (number, row) in enumerate(zip(feedback.episodes, rows, strict=True)):
-            if number not in self._running:
-                self._running[number] = _Episode(feedback.memories[index].arm)
-            self._running[number].rows.append(row)
-            self._running[number].requests += int(feedback.asked[index])
+        for index, (trail, row) in enumerate(zip(feedback.trails, rows, strict=True)):
+            trail.append((feedback.memories[index].arm, bool(feedback.asked[index]), row))
 
-    def finish(self, episode: int) -> None:
-        if episode not in self._running:
-            return
-        self._finished[episode], self._learned = self._running.pop(episode), None
+    def finish(self, episode: int, trail: list[Any]) -> None:
+        if trail:
+            arms, asked, rows = zip(*trail, strict=True)
+            self._finished[episode], self._learned = _Episode(arms[0], list(rows), sum(asked)), None
+
+    def due(self) -> Job | None:
         if self.room() > 0:
-            return
-        experience = self._so_far()
+            return None
+        experience, taken = self._so_far(), list(self._finished)
         if not experience.learned_from and not len(experience.record.arms):
             warnings.warn(
                 "The learning rule gets no rewards, so it learns where the expert disagrees but "
                 "cannot move its threshold. Give each step's reward to commit(reward=).",
                 stacklevel=1,
             )
-        self._experience, self._finished = experience.updated(), {}
-        self.rule = self._learned = self._rule_with(self._experience)
+
+        def put_in_force(updated: Experience) -> None:
+            for number in taken:
+                del self._finished[number]
+            self._experience, self._learned = updated, None
+            self.rule = self._rule_with(updated)
+
+        return lambda: partial(put_in_force, experience.updated())
 
     def _so_far(self) -> Experience:
         # In the order in which they began, so that playing side by side changes nothing.

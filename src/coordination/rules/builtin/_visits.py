@@ -1,6 +1,7 @@
 """Scores that notice loops, by counting an episode's visits to each observation."""
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -41,6 +42,14 @@ class Visits(NamedTuple):
         counts[key] = repeats + 1
         return Visits(log, counts, length + 1, repeats, stall + 1 if repeats else 0)
 
+    def stored(self) -> list[Any]:
+        return [self.log[: self.length], self.repeats, self.stall]
+
+    @classmethod
+    def restored(cls, stored: list[Any]) -> Self:
+        log, repeats, stall = stored
+        return cls(log, dict(Counter(log)), len(log), repeats, stall)
+
 
 def _is_continuous(batch: StepBatch) -> bool:
     """Whether observations hold floats, in a fixed shape."""
@@ -73,6 +82,12 @@ class Repeats(BuiltinScore):
 
     def start(self) -> Visits:
         return Visits([], {}, 0, 0, 0)
+
+    def get_memory(self, memory: Visits) -> list[Any]:
+        return memory.stored()
+
+    def set_memory(self, stored: list[Any]) -> Visits:
+        return Visits.restored(stored)
 
     def step(self, batch: StepBatch, memories: Sequence[Visits]) -> tuple[Any, list[Visits]]:
         after = list(map(Visits.then, memories, self._keys(batch)))
