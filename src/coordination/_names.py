@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -62,6 +63,8 @@ def find_env(text: str, folder: Path) -> EnvSpec | Callable[..., gym.Env]:
     """`text` is a Gymnasium id in any letter case, `module:Id` or `module:function`."""
     module_name, _, name = text.rpartition(":")
     module = import_module(module_name or "minigrid", folder)
+    if name.upper().startswith("ALE/") and find_spec("ale_py"):
+        import_module("ale_py", folder)
     ids = {each.lower(): each for each in gym.registry}
     is_id = name.lower() in {each.rpartition("-v")[0] or each for each in ids}
     if is_import_path(text) and (hasattr(module, name) or not is_id):

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Option
 
 from coordination import HelpRule, Score
-from coordination._checks import unknown_name
+from coordination._checks import nearest_name, unknown_name
 from coordination._files import user_path
 from coordination._names import (
     env_factory,
@@ -113,6 +113,11 @@ def resolve_rule(text: str, scores: list[str] | None) -> HelpRule:
     named = {"never": HelpRule.never, "always": HelpRule.always, "learning": HelpRule.learning}
     if text in named:
         return named[text]()
+    if not user_path(text).is_file():
+        raise ValueError(
+            f"There is no rule file {text}.{nearest_name(text, named)} Give "
+            f"{', '.join(map(repr, named))} or a saved rule."
+        )
     found = [find_score(each, Path.cwd()) for each in scores or []]
     # The file holds a Score's state, so its constructor's arguments are not needed again.
     own = [each if _is_score_class(each) else instance(each) for each in found]

@@ -16,6 +16,10 @@ EnvSource = str | Callable[[], Any]
 DEFAULT_STEP_LIMIT = 10_000
 
 
+def _specs_named(name: str) -> list[gym.envs.registration.EnvSpec]:
+    return [s for s in gym.registry.values() if name in (s.id, s.id.rpartition("-v")[0])]
+
+
 def env_spec(env_id: str) -> gym.envs.registration.EnvSpec:
     """The spec of an id, which unlike the id also works in a process that never registered it."""
     module, _, name = env_id.rpartition(":")
@@ -24,10 +28,13 @@ def env_spec(env_id: str) -> gym.envs.registration.EnvSpec:
             importlib.import_module(module or "minigrid")
         except ImportError as error:
             raise ValueError(f"Cannot import the module of {env_id!r}: {error}.") from error
-    versions = [
-        spec for spec in gym.registry.values() if name in (spec.id, spec.id.rpartition("-v")[0])
-    ]
-    if not versions:
+    if not (versions := _specs_named(name)):
+        try:
+            importlib.import_module("ale_py")
+        except ImportError:
+            if name.upper().startswith("ALE/"):
+                raise ValueError(f"{env_id} is an Atari game. Run pip install ale-py.") from None
+    if not (versions := versions or _specs_named(name)):
         raise ValueError(
             f"Unknown env {env_id!r}.{nearest_name(name, gym.registry)} "
             "Write 'module:Id' for an env that a module registers."
