@@ -4,6 +4,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from coordination._lazy import lazy_exports
+from coordination.apprentice import Apprentice
 from coordination.calibration import (
     Calibration,
     CalibrationWarning,
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 __version__ = version("coordination-rl")
 __all__ = [
     "Answer",
+    "Apprentice",
     "AutoSettings",
     "BestRule",
     "CachedExpert",

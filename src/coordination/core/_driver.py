@@ -100,7 +100,7 @@ class Driver:
             if len(rules) > 1 and any(map(learner_of, rules)):
                 raise ValueError("A rule that changes as it plays must be played alone.")
             if teaches and hasattr(novice, "learner"):
-                learner = novice.learner(rules[0], own, self.actions)
+                learner = self._policy(novice).learner(rules[0], own)
             owner = object()
         team = self._team(novice, rules, learner, None)
         team = team._replace(layout=Layout(team.table.memory_keys, owner))
@@ -109,6 +109,10 @@ class Driver:
                 own.novice_changed()
             self.novice, self.rules, self._rules_learner, self.team = novice, rules, own, team
 
+    def _policy(self, novice: Any) -> Any:
+        adapted = novice if self._adapt is None else self._adapt(novice)
+        return None if novice is None else as_policy(adapted, self.env)
+
     def _team(
         self, novice: Any, rules: Sequence[HelpRule], learner: Learner | None, old: Team | None
     ) -> Team:
@@ -116,11 +120,7 @@ class Driver:
             rules, novice = [learner.rule], novice if learner.novice is None else learner.novice
         table = RuleTable(rules)
         table.check_actions(self.actions)
-        if old is not None and novice is old.novice:
-            policy = old.actor.policy
-        else:
-            adapted = novice if self._adapt is None else self._adapt(novice)
-            policy = None if novice is None else as_policy(adapted, self.env)
+        policy = old.actor.policy if old and novice is old.novice else self._policy(novice)
         records = self.recorder is not None
         actor = Actor(
             policy,

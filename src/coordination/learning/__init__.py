@@ -10,8 +10,10 @@ from coordination.learning._inputs import (
     Steps,
     action_codes,
     choice_sizes,
+    joined_inputs,
     read_inputs,
 )
+from coordination.learning._lessons import Lessons
 from coordination.learning._model import HelpModel, growing
 from coordination.learning._network import Network
 from coordination.learning._schema import restored, restored_model, stored, stored_model

@@ -1,6 +1,10 @@
-"""What a learned score sees of a step, and how that is encoded for its networks."""
+"""What learned scores and apprentices see of a step, and how that is encoded for their networks."""
 
+import re
+import zlib
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -17,6 +21,8 @@ _MOST_VALUES = 16
 _FEW_ENTRIES = 8
 _ROWS_TO_FIT = 4000
 _CLIP = 5.0
+# Stored networks depend on this number, and on how `_word_counts` fills the entries.
+_TEXT_ENTRIES = 128
 
 
 class Inputs(NamedTuple):
@@ -28,6 +34,16 @@ class Inputs(NamedTuple):
 
     rows: np.ndarray
     widths: np.ndarray
+    #: The columns that a network may have been fitted without: `(part, first column, count)`.
+    optional: tuple[tuple[int, int, int], ...] = ()
+
+    def narrowed(self, widths: np.ndarray | None) -> "Inputs":
+        """Without the optional columns that a network fitted on `widths` never saw."""
+        rows, own = self.rows, self.widths.copy()
+        for part, start, count in reversed(self.optional):
+            if widths is not None and own[part] - count == widths[part]:
+                rows, own[part] = np.delete(rows, slice(start, start + count), axis=1), widths[part]
+        return self if rows is self.rows else Inputs(rows, own)
 
     @property
     def proposals(self) -> np.ndarray:
@@ -78,15 +94,30 @@ def action_codes(actions: Actions, taken: Sequence[Any], proposals: Sequence[Any
     return codes
 
 
-def _observation_entries(batch: StepBatch) -> np.ndarray:
-    """Pictures are seen through the novice's features or, without those, at a few of their dots."""
-    nothing = np.zeros((len(batch), 0))
+@lru_cache(maxsize=4096)
+def _word_counts(text: str) -> np.ndarray:
+    """Its words, its pairs of words and the whole text, counted by the hashing trick."""
+    words = re.findall(r"\w+|\S", text.lower())
+    pieces = [*words, *map(" ".join, pairwise(words)), f"<{text}>"]
+    hashes = np.array([zlib.crc32(piece.encode(errors="replace")) for piece in pieces])
+    return np.bincount(hashes % _TEXT_ENTRIES, np.where(hashes >> 31, -1, 1), _TEXT_ENTRIES)
+
+
+def _observation_entries(batch: StepBatch) -> tuple[np.ndarray, np.ndarray]:
+    """The observations' numbers, and their text.
+
+    Pictures are seen through the novice's features or, without those, at a few of their dots.
+    """
+    nothing = text = np.zeros((len(batch), 0))
     if not batch.has_observations:
-        return nothing
-    if batch.features is not None:
-        first = [np.asarray(leaf) for leaf in leaves(batch.observation_rows[0])]
-        if sum(leaf.size for leaf in first if leaf.dtype.kind in "biuf") > _MOST_ENTRIES:
-            return nothing
+        return nothing, text
+    first = [np.asarray(leaf) for leaf in leaves(batch.observation_rows[0])]
+    if any(leaf.dtype.kind == "U" for leaf in first):
+        texts = [(x for x in leaves(row) if isinstance(x, str)) for row in batch.observation_rows]
+        text = np.array([_word_counts("\n".join(each)) for each in texts])
+    size = sum(leaf.size for leaf in first if leaf.dtype.kind in "biuf")
+    if batch.features is not None and size > _MOST_ENTRIES:
+        return nothing, text
     numeric = [leaf for leaf in leaves(batch.observations) if leaf.dtype.kind in "biuf"]
     parts = [leaf.reshape(len(leaf), -1) for leaf in numeric]
     total = sum(part.shape[1] for part in parts)
@@ -96,7 +127,25 @@ def _observation_entries(batch: StepBatch) -> np.ndarray:
             part[:, np.linspace(0, part.shape[1] - 1, count, dtype=np.intp)]
             for part, count in zip(parts, counts, strict=True)
         ]
-    return np.concatenate([nothing, *parts], axis=1, dtype=np.float32)
+    return np.concatenate([nothing, *parts], axis=1, dtype=np.float32), text
+
+
+def joined_inputs(
+    batch: StepBatch, proposals: np.ndarray, expected: np.ndarray, context: np.ndarray
+) -> Inputs:
+    """These three parts, followed by the novice's features and the observation."""
+    count, (numbers, text) = len(batch), _observation_entries(batch)
+    features = np.zeros((count, 0)) if batch.features is None else batch.features.reshape(count, -1)
+    parts = [proposals, expected, context, features, numbers]
+    rows = np.concatenate([*parts, text], axis=1, dtype=np.float32)
+    if not np.isfinite(rows).all():
+        rows = np.nan_to_num(rows, posinf=1e9, neginf=-1e9)
+    widths = np.array([part.shape[1] for part in parts])
+    if not text.size:
+        return Inputs(rows, widths)
+    start = int(widths.sum())
+    widths[-1] += _TEXT_ENTRIES
+    return Inputs(rows, widths, ((4, start, _TEXT_ENTRIES),))
 
 
 def read_inputs(batch: StepBatch, loops: Sequence[tuple[int, int]]) -> Inputs:
@@ -116,13 +165,15 @@ def read_inputs(batch: StepBatch, loops: Sequence[tuple[int, int]]) -> Inputs:
         np.column_stack([steps, (since == 1) & (steps > 0)]),
         last * (steps > 0)[:, None],
     ]
+    doubts_start = sum(part.shape[1] for part in [proposals, expected, *context])
     spread = None if batch.samples is None else batch.samples.clip(-1e3, 1e3).std(axis=1)
     doubts = [each for each in (batch.confidence, batch.std, spread) if each is not None]
     context += [each.reshape(count, -1) for each in doubts]
-    features = np.zeros((count, 0)) if batch.features is None else batch.features.reshape(count, -1)
-    parts = [proposals, expected, np.hstack(context), features, _observation_entries(batch)]
-    rows = np.nan_to_num(np.concatenate(parts, axis=1, dtype=np.float32), posinf=1e9, neginf=-1e9)
-    return Inputs(rows, np.array([part.shape[1] for part in parts]))
+    inputs = joined_inputs(batch, proposals, expected, np.hstack(context))
+    if batch.confidence is None:
+        return inputs
+    # An apprentice states a confidence where its novice stated none.
+    return inputs._replace(optional=((2, doubts_start, 1), *inputs.optional))
 
 
 class Encoder(NamedTuple):
@@ -169,6 +220,7 @@ class Encoder(NamedTuple):
         )
 
     def __call__(self, inputs: Inputs) -> np.ndarray:
+        inputs = inputs.narrowed(self.widths)
         # What was fitted without observations has no use for them.
         compared = slice(None if self.widths[-1] else -1)
         if (inputs.widths[compared] != self.widths[compared]).any():

@@ -102,7 +102,9 @@ class Actor:
         self._score_states = score_states
         self._wants_value, self._wants_samples = wants_value, wants_samples
         self._may_be_overruled = may_be_overruled
-        self._memo = Memo() if remember and not (self.has_memory or self.needs_masks) else None
+        # A policy that learns needs more of each step than the memo keeps.
+        is_plain = not (self.has_memory or self.needs_masks or trait(policy, "learns"))
+        self._memo = Memo() if remember and is_plain else None
         self._squashed = False
         self._rows_to_inspect = _ROWS_OF_EVIDENCE if isinstance(actions, DiscreteActions) else 0
 

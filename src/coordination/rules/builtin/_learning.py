@@ -161,6 +161,7 @@ class _EpisodeLearner(Learner):
         batch, visits = feedback.batch, [memory.visits for memory in feedback.memories]
         inputs, actions = inputs_of(batch, visits), batch.actions
         known = self._experience
+        inputs = inputs.narrowed(known.widths)
         if known.widths is not None and (known.widths != inputs.widths).any():
             raise ValueError(
                 "This rule has learned with a novice or env whose outputs or observations had "
