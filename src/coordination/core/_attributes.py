@@ -1,13 +1,15 @@
 """What the `Coordinator` and every wrapper show of their driver."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
+from coordination._files import PathLike
 from coordination.core._driver import Driver
 from coordination.core._episodes import Episodes
-from coordination.core._recorder import EpisodeRecorder
+from coordination.core._recorder import Recorder
 from coordination.rules import HelpRule, check_rule
 
 
@@ -48,14 +50,29 @@ class HelpAttributes:
         """How often control changed hands within an episode."""
         return self._driver.totals.switches
 
+    def _recorder(self) -> Recorder:
+        if self._driver.recorder is None:
+            raise ValueError("No steps were recorded. Make it with record=True.")
+        return self._driver.recorder
+
     @property
     def episodes(self) -> Episodes:
-        """Every step so far. It needs `record=True`."""
-        recorder = self._driver.recorder
-        if not isinstance(recorder, EpisodeRecorder):
-            raise ValueError("No steps were recorded. Make it with record=True.")
-        with self._driver.lock:
-            return recorder.episodes(self._driver.team.actor.deterministic)
+        """Every step so far, but those that `drain` has moved to disk. It needs `record=True`."""
+        return self._recorder().episodes(self._driver.team.actor.deterministic)
+
+    def drain(self, folder: PathLike) -> Path | None:
+        """Move the steps recorded so far out of memory, to a new file. It needs `record=True`.
+
+        Call it at any time and from any thread: episodes go on meanwhile. If the file cannot be
+        written, the steps stay for the next call. `Episodes.load(folder)` joins the files again.
+
+        Args:
+            folder: It is made if need be. Several processes may share it.
+
+        Returns:
+            The new file, or None if there were no steps.
+        """
+        return self._recorder().drain(folder, self._driver.team.actor.deterministic)
 
     @property
     def cost(self) -> float:

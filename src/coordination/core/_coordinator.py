@@ -13,7 +13,7 @@ from coordination._streams import next_key
 from coordination.core import _saved
 from coordination.core._attributes import HelpAttributes, ResetNeeded
 from coordination.core._driver import Driver
-from coordination.core._recorder import EpisodeRecorder
+from coordination.core._recorder import Recorder
 from coordination.core._states import Decisions, States
 from coordination.experts import Decision, checked_answer
 from coordination.policies import Prediction, Proposal, Spaces, stack_masks
@@ -188,7 +188,7 @@ class Coordinator(HelpAttributes):
         self._driver = Driver(
             Spaces(observation_space, action_space),
             Prices(cost, switch_cost),
-            recorder=EpisodeRecorder(observation_space, action_space) if record else None,
+            recorder=Recorder(observation_space, action_space) if record else None,
             learn=learn,
         )
         self._configure(novice, rule)

@@ -333,6 +333,7 @@ class Driver:
             asked=decisions.verdict.asked,
             answered=answered,
             declined=decisions.verdict.asked & replied & ~answered,
+            unusable=decisions.unusable,
             actions=after.last_actions,
             rewards=np.array(rewards, dtype=np.float64),
             charges=np.array(transition.charges),

@@ -1,51 +1,63 @@
-"""`Episodes`: every step of some episodes, and their file format."""
+"""`Episodes`: every step of some episodes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import gymnasium as gym
 import numpy as np
 
 from coordination._checks import check_share
-from coordination._encoding import decode, decode_space, encode, encode_space
-from coordination._files import PathLike, read_archive, reporting_damage, write_archive
-from coordination._observations import Observations, concatenate
-from coordination.core import _exports
+from coordination._files import PathLike, reporting_damage, user_path
+from coordination._observations import Observations, take
+from coordination.core import _exports, _rows
 from coordination.policies import PREDICTION_ARRAYS, Actions, Prediction, actions_of
-from coordination.rules import (
-    HelpRule,
-    History,
-    StepBatch,
-    at_help_rate,
-    fitted,
-    make_score,
-)
+from coordination.rules import HelpRule, History, StepBatch, at_help_rate, fitted, make_score
 
 if TYPE_CHECKING:
     import pandas as pd
 
-VERSION = 1
-_SPACES = ("observation_space", "action_space")
-
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Episodes:
-    """One row a step, in the order of the episodes and then of their steps.
+    """Recorded steps, one row each, in the order of the episodes and then of their steps.
 
     Attributes:
-        observations: A batch with the structure of one observation; None if they were not kept.
-        proposals: What the novice proposed. `actions` are those that were executed.
-        asked: Whether the rule asked, and `answered` whether the expert acted, asked or not.
-        rewards: The env's; NaN where a `Coordinator` was given none. `costs` are those of help.
+        observations: What the novice saw, as a batch with the structure of one observation. None
+            if they were not kept.
+        proposals: What the novice proposed.
+        actions: What was executed.
+        asked: Whether the rule asked.
+        answered: Whether the expert acted, asked or not.
+        declined: Whether the expert replied to a request by leaving the step to the novice.
+        unusable: Whether the novice gave an action outside the space, and the expert acted. The
+            row of `proposals` is then only a filler: None, or some action if actions are numbers.
+        rewards: The env's rewards. NaN where a `Coordinator` was given none.
+        costs: What help cost at each step.
         confidence: The score of the rule's first condition.
-        episode: The index of the row's episode. `steps` counts from 0 within it.
-        terminated: With `truncated`, marks an episode's last row, if it has ended.
-        logits: With `mean`, `std`, `features`, `value`, `samples` and `novice_confidence`, the
-            novice's `Prediction`; None where it gives none.
-        seeds: One for each episode; None if it had none. Its random numbers follow from `keys`.
-        successes: For each episode, `info["is_success"]`, or else whether its return is positive.
-        final_observations: The one that each episode ended on, or None.
+        episode: The index of the row's episode.
+        steps: The row's step within its episode, counted from 0.
+        terminated: True on an episode's last row if the task ended there.
+        truncated: True on an episode's last row if it was cut off there, as by a time limit.
+        action_masks: True for each legal action, and throughout a step that had no mask. None if
+            no step had one.
+        logits: The novice's logits. This and the next six are the parts of its `Prediction`, and
+            are None unless it gave them at every step.
+        mean: The centre of its distribution over Box actions.
+        std: The standard deviation of that distribution.
+        features: Its last hidden layer.
+        value: Its critic's estimate.
+        samples: Logits or means drawn from its posterior.
+        novice_confidence: How sure it said that it was.
+        seeds: Each episode's seed, or None. This and the next three have one entry an episode.
+        keys: The number from which the episode's random draws follow.
+        successes: What the env's last `info` said, or else whether the return is positive.
+        final_observations: The observation that the episode ended on, or None.
+        observation_space: The env's observation space.
+        action_space: The env's action space.
+        env_spec: The JSON of the `EnvSpec` that makes the env again. None if there is none.
+        deterministic: Whether the novice acted greedily.
+        squashed: Whether its Box actions pass through tanh.
     """
 
     observations: Any
@@ -53,6 +65,8 @@ class Episodes:
     actions: np.ndarray
     asked: np.ndarray
     answered: np.ndarray
+    declined: np.ndarray = None  # type: ignore[assignment]
+    unusable: np.ndarray = None  # type: ignore[assignment]
     rewards: np.ndarray
     costs: np.ndarray
     confidence: np.ndarray
@@ -60,6 +74,7 @@ class Episodes:
     steps: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
+    action_masks: np.ndarray | None = None
     logits: np.ndarray | None = None
     mean: np.ndarray | None = None
     std: np.ndarray | None = None
@@ -73,8 +88,14 @@ class Episodes:
     final_observations: list[Any]
     observation_space: gym.Space
     action_space: gym.Space
+    env_spec: str | None = None
     deterministic: bool
     squashed: bool
+
+    def __post_init__(self) -> None:
+        for name in _rows.FLAGS:
+            if getattr(self, name) is None:
+                vars(self)[name] = np.zeros(len(self), dtype=bool)
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -82,14 +103,71 @@ class Episodes:
     def __repr__(self) -> str:
         return f"<Episodes: {len(self)} steps of {len(self.seeds)} episodes>"
 
+    @property
+    def taken_over(self) -> np.ndarray:
+        """For each step, whether the expert acted without having been asked."""
+        return self.answered & ~self.asked
+
+    @property
+    def unanswered(self) -> np.ndarray:
+        """For each step, whether a request got no reply, as after a time-out."""
+        return self.asked & ~self.answered & ~self.declined
+
+    def _indices(self, episodes: Any) -> np.ndarray:
+        if not isinstance(episodes, slice):
+            episodes = list(episodes) if isinstance(episodes, Iterable) else [episodes]
+        try:
+            return np.arange(len(self.seeds))[episodes]
+        except IndexError as error:
+            raise IndexError(
+                f"There are {len(self.seeds)} episodes ({error}). Give indices below that, or one "
+                "truth value for each episode."
+            ) from error
+
+    def without(self, episodes: Any) -> Self:
+        """Drop some of the episodes.
+
+        Args:
+            episodes: As for `select`.
+
+        Returns:
+            The others, in their order and numbered from 0.
+        """
+        return self.select(np.delete(np.arange(len(self.seeds)), self._indices(episodes)))
+
+    def select(self, episodes: Any) -> Self:
+        """Keep some of the episodes.
+
+        Args:
+            episodes: An index, indices in the order wanted, a slice, or one truth value for each
+                episode, such as `successes`.
+
+        Returns:
+            Those episodes, numbered from 0.
+        """
+        chosen = self._indices(episodes)
+        edges = np.searchsorted(self.episode, np.arange(len(self.seeds) + 1))
+        lengths = np.diff(edges)[chosen]
+        rows = np.repeat(edges[chosen] - lengths.cumsum() + lengths, lengths)
+        values = take(_rows.columns_of(vars(self)), rows + np.arange(len(rows)))
+        values["episode"] = np.repeat(np.arange(len(chosen)), lengths)
+        for name in _rows.EPISODE_LISTS:
+            values[name] = [getattr(self, name)[index] for index in chosen]
+        return replace(self, **values, successes=self.successes[chosen])
+
     def batch(self) -> StepBatch:
-        """All rows, as scores see them."""
+        """The steps in the form that a `Score` reads.
+
+        Returns:
+            One batch of all rows.
+        """
         arrays = {name: getattr(self, column_of(name)) for name in PREDICTION_ARRAYS}
         return recorded_batch(
             self.observations,
             Prediction(**arrays, squashed=self.squashed),
             actions_of(self.action_space),
-            keys=[self.keys[index] for index in self.episode.tolist()],
+            keys=self.keys,
+            episode=self.episode,
             steps=self.steps,
             proposals=self.proposals,
             executed=self.actions,
@@ -99,8 +177,15 @@ class Episodes:
     def rule_for(self, help_rate: float, score: Any) -> HelpRule:
         """A rule that would have asked on this share of these steps. Ties split at random.
 
-        The score is fitted here unless it is already. Help changes which states are visited, so
-        the rate in later play may differ: `rule.replace(target_help_rate=...)` holds it.
+        Help changes which states are visited, so the rate in later play may differ.
+        `rule.replace(target_help_rate=...)` holds it.
+
+        Args:
+            help_rate: The share of steps, from 0 to 1.
+            score: As for `fit_score`. It is fitted on these steps unless it is fitted already.
+
+        Returns:
+            The rule.
         """
         if not len(self):
             raise ValueError("No step was recorded, so there are no scores. Play first.")
@@ -111,53 +196,82 @@ class Episodes:
 
     @classmethod
     def joined(cls, parts: Sequence["Episodes"]) -> "Episodes":
-        """The episodes of all parts, one after another."""
-        values = vars(parts[0]).copy()
-        offsets = np.cumsum([0, *(len(part.seeds) for part in parts)])
-        for name, value in values.items():
-            column = [getattr(part, name) for part in parts]
-            if name == "episode":
-                column = [each + offset for each, offset in zip(column, offsets, strict=False)]
-            if isinstance(value, list):
-                values[name] = [each for part in column for each in part]
-            elif isinstance(value, np.ndarray | dict | tuple):
-                values[name] = None if any(each is None for each in column) else concatenate(column)
-        return cls(**values)
+        """Put several recordings of one env together.
+
+        Args:
+            parts: The recordings.
+
+        Returns:
+            The episodes of all parts, one after another.
+        """
+        if not parts:
+            raise ValueError("There are no episodes to join. Give at least one recording.")
+        parts = [part for part in parts if len(part)] or parts[:1]
+        values = _rows.joined([_rows.columns_of(vars(part)) for part in parts])
+        firsts = np.cumsum([0, *(len(part.seeds) for part in parts[:-1])])
+        values["episode"] += np.repeat(firsts, [len(part) for part in parts])
+        for name in _rows.EPISODE_LISTS:
+            values[name] = [each for part in parts for each in getattr(part, name)]
+        successes = np.concatenate([part.successes for part in parts])
+        settings = _rows.settings_of([vars(part) for part in parts])
+        return cls(**{"observations": None} | values, successes=successes, **settings)
 
     def save(self, path: PathLike) -> None:
-        """Write the episodes atomically, without pickle."""
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
-        header = {name: encode_space(values.pop(name)) for name in _SPACES}
-        arrays: list[np.ndarray] = []
-        try:
-            header["fields"] = encode(values, arrays)
-        except TypeError as error:
-            raise ValueError(
-                f"The episodes hold Python objects: {error}. Wrap the env so that it gives arrays, "
-                "numbers, text, or tuples and dicts of these."
-            ) from error
-        write_archive(path, "episodes", VERSION, header, {str(i): a for i, a in enumerate(arrays)})
+        """Write the episodes to a file, atomically and without pickle.
+
+        Args:
+            path: The file. Earlier episodes there are replaced.
+        """
+        _rows.write(path, {each.name: getattr(self, each.name) for each in fields(self)})
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        header, arrays = read_archive(path, "episodes", VERSION)
+        """Read saved or drained episodes, of this release or an earlier one.
+
+        Args:
+            path: A file, or a folder whose `.episodes` files are to be joined. An episode that
+                `drain` spread over several files, from any number of processes, is one again.
+
+        Returns:
+            The episodes. Those of a folder are in the order in which they began, and those of
+            one coordinator or wrapper stay together.
+        """
+        if user_path(path).is_dir():
+            return cls(**_rows.read_folder(user_path(path)))
+        values, _ = _rows.read(path)
         with reporting_damage(path, "episodes"):
-            spaces = {name: decode_space(header[name]) for name in _SPACES}
-            return cls(**decode(header["fields"], arrays), **spaces)
+            return cls(**values)
 
     def to_frame(self) -> "pd.DataFrame":
-        """A pandas table with one row a step. It needs the `pandas` extra."""
+        """The steps as a pandas table. It needs the `pandas` extra.
+
+        A vector of up to 32 entries gets a column for each, such as `observation_0`. Anything
+        larger stays whole in one column. A name that is taken already gets a trailing `_`. A
+        proposal that was `unusable` is missing.
+
+        Returns:
+            A table with one row a step.
+        """
         return _exports.to_frame(self)
 
     def to_minari(self, dataset_id: str, **metadata: Any) -> Any:
         """Create a local Minari dataset of the executed actions. It needs the `minari` extra.
 
-        Each episode's `infos` hold `help_requested`, `help_answered`, `help_cost`, `confidence`
-        and `proposal`. As in any Minari dataset, entry 0 stands for the reset, and entry t + 1
-        belongs to action t. An episode whose final observation is unknown loses its last action.
+        Each episode's `infos` hold `help_requested`, `help_answered`, `help_declined`,
+        `help_cost`, `confidence`, `proposal`, `proposal_known`, `observation_known` and any
+        `action_mask`. Entry 0 stands for the reset, and entry t + 1 belongs to action t.
+
+        Minari needs an observation after each action. An episode that has not ended is truncated
+        at its last observation. If the step after that has a reward or ends the episode, it is
+        kept, and that observation is repeated. The dataset recovers the env if `env_spec` or
+        `env=` names it.
 
         Args:
-            metadata: For `minari.create_dataset_from_buffers`, such as `env=` or `author=`.
+            dataset_id: Such as "cartpole/helped-v0".
+            **metadata: For `minari.create_dataset_from_buffers`, such as `env=` or `author=`.
+
+        Returns:
+            The `MinariDataset`.
         """
         return _exports.to_minari(self, dataset_id, metadata)
 
@@ -172,20 +286,20 @@ def recorded_batch(
     actions: Actions,
     *,
     keys: list[int],
+    episode: np.ndarray,
     steps: np.ndarray,
     proposals: np.ndarray,
     executed: np.ndarray,
     asked: np.ndarray,
 ) -> StepBatch:
     """Recorded rows as one batch, with each row's past read off the rows before it."""
-    rows = np.arange(len(steps))
-    follows = np.diff(steps, prepend=-2) == 1
+    follows = (np.diff(steps, prepend=-2) == 1) & (np.diff(episode, prepend=-1) == 0)
     earlier = zip([None, *actions.unstack(executed)], follows.tolist(), strict=False)
     last_actions = [action if is_known else None for action, is_known in earlier]
-    last_asking_row = np.append(-1, np.maximum.accumulate(np.where(asked, rows, -1)))[:-1]
-    last_requests = (
-        np.maximum(last_asking_row - (rows - steps), -1) if asked.any() else 0 * rows - 1
-    )
-    history = History(keys, steps.tolist(), last_actions, last_requests.tolist())
+    asking_rows = np.where(asked, np.arange(len(steps)), -1)
+    last = np.append(-1, np.maximum.accumulate(asking_rows))[:-1]
+    last_requests = np.where((last >= 0) & (episode[last] == episode), steps[last], -1)
+    row_keys = [keys[index] for index in episode.tolist()]
+    history = History(row_keys, steps.tolist(), last_actions, last_requests.tolist())
     seen = None if observations is None else Observations.of_batch(observations)
     return StepBatch(seen, prediction, actions, actions.unstack(proposals), history)

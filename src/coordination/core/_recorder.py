@@ -1,103 +1,137 @@
-"""Collecting committed steps."""
+"""`Recorder`: collects committed steps, for `Episodes` and for a `Pool`."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+import time
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 
-from coordination._observations import concatenate, copied, take
+from coordination._files import PathLike, user_path
+from coordination._observations import copied, object_array
+from coordination.core import _rows
 from coordination.core._episodes import Episodes, column_of
-from coordination.rules import Ending, Feedback
+from coordination.core._learning import SharedLock
+from coordination.core._rows import Table
+from coordination.experts import Answer
+from coordination.rules import Feedback
+
+#: A step's own small arrays weigh far more than its data. Joining this many takes no long pause.
+_STEPS_A_TABLE = 32
+_NO_STEPS = {
+    **dict.fromkeys(("proposals", "actions", "rewards", "costs", "confidence"), float),
+    **dict.fromkeys(("steps", "numbers", "times"), np.int64),
+    **dict.fromkeys(("seeds", "endings"), object),
+    **{"asked": bool, "answered": bool, "keys": np.uint64},
+}
 
 
-class Recorder(Protocol):
-    def hear(self, feedback: Feedback) -> None: ...
+class Recorder:
+    """Keeps a log of the steps that it hears, as `_rows` describes it. Any thread may call it.
 
+    Args:
+        env_spec: From `spec_of`.
 
-class EpisodeRecorder:
-    """Collects committed steps for `Episodes`."""
+    Attributes:
+        advice: What the expert would do at this step, by row, if the runner asks it.
+    """
 
     def __init__(
-        self, observation_space: gym.Space, action_space: gym.Space, keep_observations: bool = True
+        self,
+        observation_space: gym.Space,
+        action_space: gym.Space,
+        keep_observations: bool = True,
+        env_spec: str | None = None,
     ) -> None:
-        self._observation_space, self._action_space = observation_space, action_space
-        self._keep_observations = keep_observations
-        self._starts: dict[int, tuple[int | None, int]] = {}
-        self._endings: dict[int, Ending] = {}
-        self._parts: list[dict[str, Any]] = []
-        self._squashed = False
+        self.advice: Mapping[int, Answer] | None = None
+        self.squashed = False
+        self._env = {
+            "observation_space": observation_space,
+            "action_space": action_space,
+            "env_spec": env_spec,
+        }
+        self._keep_observations, self._time = keep_observations, 0
+        self._tables: list[Table] = []
+        self._latest: list[Table] = []
+        self._lock = SharedLock()
 
     def hear(self, feedback: Feedback) -> None:
-        for number, seed, key in zip(feedback.episodes, feedback.seeds, feedback.keys, strict=True):
-            self._starts[number] = None if seed is None else int(seed), key
-        batch = feedback.batch
+        batch, count = feedback.batch, len(feedback.episodes)
+        self.squashed = bool(batch.prediction.squashed)
+        self._time = max(time.time_ns(), self._time + 1)  # A clock may be coarse, or be set back.
         # Copies, because a policy may use its output buffers again.
-        part = {column_of(name): array.copy() for name, array in batch.prediction.arrays().items()}
-        part |= {
+        rows = {column_of(name): array.copy() for name, array in batch.prediction.arrays().items()}
+        rows |= {
             "proposals": batch.proposals,
             "actions": batch.actions.stack(feedback.actions),
             "asked": feedback.asked,
             "answered": feedback.answered,
+            "declined": feedback.declined,
+            "unusable": np.zeros(count, dtype=bool),
             "rewards": feedback.rewards,
             "costs": feedback.charges,
             "confidence": feedback.confidences[:, 0],
-            "episode": np.array(feedback.episodes),
             "steps": batch.steps,
+            "numbers": np.array(feedback.episodes, np.int64),
+            "keys": np.array(feedback.keys, np.uint64),
+            "seeds": object_array(feedback.seeds),
+            "endings": np.empty(count, dtype=object),
+            "times": np.array([self._time] * count),
         }
+        if feedback.unusable:
+            rows["unusable"][list(feedback.unusable)] = True
+            if batch.proposals.dtype.hasobject:  # It may be anything, even what cannot be saved.
+                rows["proposals"] = np.where(rows["unusable"], None, batch.proposals)
+        if feedback.masks is not None:
+            rows["action_masks"] = feedback.masks
         if self._keep_observations:
-            part["observations"] = batch.observations
-        self._parts.append(part)
-        self._squashed = bool(batch.prediction.squashed)
-        for row, ending in feedback.endings.items():
-            observation = copied(ending.observation) if self._keep_observations else None
-            self._endings[feedback.episodes[row]] = ending._replace(observation=observation)
+            rows["observations"] = batch.observations
+        if self.advice is not None:
+            advice = list(feedback.actions)  # An expert that gives no answer has no objection.
+            for row, answer in self.advice.items():
+                advice[row] = advice[row] if answer.action is None else answer.action
+            rows["advice"] = batch.actions.stack(advice)
+        for row, (terminated, truncated, observation, is_success) in feedback.endings.items():
+            observation = copied(observation) if self._keep_observations else None
+            said = None if is_success is None else bool(is_success)
+            rows["endings"][row] = terminated, truncated, observation, said
+        self.keep(rows)
 
-    def _rows(self) -> dict[str, Any]:
-        if not self._parts:
-            kinds = {"asked": bool, "answered": bool, "episode": int, "steps": int}
-            names = (*kinds, "proposals", "actions", "rewards", "costs", "confidence")
-            return {name: np.zeros(0, kinds.get(name, float)) for name in names}
-        # A novice that was replaced on the way may have given other arrays.
-        shared = set.intersection(*(set(part) for part in self._parts))
-        for name in shared & {"features", "samples"}:
-            if len({part[name].shape[1:] for part in self._parts}) > 1:
-                shared.remove(name)
-        self._parts = [concatenate([{name: part[name] for name in shared} for part in self._parts])]
-        return self._parts[0]
+    def keep(self, rows: Table) -> None:
+        with self._lock:
+            self._latest.append(rows)
+            if len(self._latest) >= _STEPS_A_TABLE:
+                self._tables.append(_rows.joined(self._latest))
+                self._latest = []
 
-    def split(self, count: int, deterministic: bool) -> list[Episodes]:
-        """The episodes in `count` equal groups, in the order in which they began."""
-        groups = np.array(sorted(self._starts)).reshape(count, -1)
-        return [self.episodes(deterministic, numbers) for numbers in groups]
+    def _sorted(self, tables: list[Table], deterministic: bool) -> tuple[Table, Table]:
+        nothing = {name: np.zeros(0, dtype) for name, dtype in _NO_STEPS.items()}
+        fields, drained = _rows.sorted_into_episodes(_rows.joined(tables or [nothing]))
+        settings = {"deterministic": deterministic, "squashed": self.squashed}
+        return fields | self._env | settings, drained
 
-    def episodes(self, deterministic: bool, numbers: Sequence[int] | None = None) -> Episodes:
-        """The steps so far, of all episodes or of those with these numbers."""
-        rows = self._rows()
-        order = np.lexsort((rows["steps"], rows["episode"]))
-        if numbers is not None:
-            order = order[np.isin(rows["episode"][order], numbers)]
-        rows = {"observations": None} | take(rows, order)
-        present, rows["episode"] = np.unique(rows["episode"], return_inverse=True)
-        endings = [self._endings.get(number, Ending(False, False)) for number in present.tolist()]
-        starts = [self._starts[number] for number in present.tolist()]
-        is_last = np.diff(rows["episode"], append=-1) != 0
-        for name in ("terminated", "truncated"):
-            rows[name] = is_last.copy()
-            rows[name][is_last] = [getattr(ending, name) for ending in endings]
-        returns = np.bincount(rows["episode"], rows["rewards"])
-        successes = [
-            total > 0 if ending.is_success is None else ending.is_success
-            for total, ending in zip(returns, endings, strict=True)
-        ]
-        return Episodes(
-            **rows,
-            seeds=[seed for seed, _ in starts],
-            keys=[key for _, key in starts],
-            successes=np.array(successes, dtype=bool),
-            final_observations=[ending.observation for ending in endings],
-            observation_space=self._observation_space,
-            action_space=self._action_space,
-            deterministic=deterministic,
-            squashed=self._squashed,
-        )
+    def episodes(self, deterministic: bool) -> Episodes:
+        """The steps that have not been drained."""
+        with self._lock:
+            tables = self._tables + self._latest
+        return Episodes(**self._sorted(tables, deterministic)[0])
+
+    def drain(self, folder: PathLike, deterministic: bool) -> Path | None:
+        """Move the steps to a new file. Others may be heard meanwhile."""
+        folder = user_path(folder)
+        if folder.exists() and not folder.is_dir():
+            raise NotADirectoryError(f"{folder} is a file. Give drain() a folder.")
+        path = folder / f"{time.time_ns()}-{uuid.uuid4().hex[:12]}{_rows.SUFFIX}"
+        tables: list[Table] = []
+        try:
+            with self._lock:
+                tables, self._tables, self._latest = self._tables + self._latest, [], []
+            if not tables:
+                return None
+            _rows.write(path, *self._sorted(tables, deterministic))
+        except BaseException:
+            with self._lock:
+                self._tables[:0] = tables
+            raise
+        return path

@@ -1,7 +1,7 @@
 """`explore`: the novice plays alone, and the states that it visits are the pool."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, Unpack
 
@@ -10,80 +10,58 @@ import numpy as np
 
 from coordination._checks import check_count, check_positive, check_seeds, check_success_return
 from coordination._observations import concatenate, leaves, take
-from coordination._streams import Stream
-from coordination.experts import Answer
+from coordination._streams import Stream, uniforms
+from coordination.core import Recorder, column_of
+from coordination.policies import PREDICTION_ARRAYS
 from coordination.rollouts._envs import EnvSource
 from coordination.rollouts._options import RunOptions
 from coordination.rollouts._outcomes import Outcomes
 from coordination.rollouts._pool import Pool
 from coordination.rollouts._rollouts import Rollouts
 from coordination.rollouts._runner import Job
-from coordination.rules import Feedback, HelpRule
+from coordination.rules import HelpRule
 
 Rows = dict[str, Any]
 #: Without `max_states`, a pool that would be larger becomes a uniform sample of this size.
 MOST_POOL_BYTES = 250_000_000
+_KEPT = ("observations", "actions", "advice", "numbers", "keys", "steps")
 
 
-class _Sample:
-    """Rows of states. Under a cap, those with the lowest lots stay: a uniform sample.
+class _Sample(Recorder):
+    """Keeps only a pool's columns. Under a cap, the rows with the lowest lots stay.
 
     A state's lot depends on its seed and step alone, so batching cannot change the sample.
     """
 
-    def __init__(self, cap: int | None) -> None:
-        self._cap = cap
-        self._parts: list[Rows] = []
-        self._count = 0
-        self._highest_lot = 1.0
+    def __init__(self, cap: int | None, keep_observations: bool, *spaces: gym.Space) -> None:
+        super().__init__(spaces[0], spaces[1], keep_observations)
+        self._cap, self._count, self._highest_lot = cap, 0, 1.0
+        #: The number of its first episode, of which no row need stay.
+        self.first = np.iinfo(np.int64).max
 
-    def add(self, rows: Rows) -> None:
+    def keep(self, rows: Rows) -> None:
+        names = (*_KEPT, *map(column_of, PREDICTION_ARRAYS))
+        rows = {name: rows[name] for name in names if name in rows}
+        places = rows["keys"].tolist(), rows["steps"].tolist()
+        rows["lots"] = uniforms(*places, Stream.POOL_SAMPLE).ravel()
+        self.first = int(rows["numbers"].min(initial=self.first))
         if self._cap is None:
             row_bytes = sum(leaf[:1].nbytes for leaf in leaves(rows) if leaf.dtype.kind != "U")
             self._cap = max(MOST_POOL_BYTES // row_bytes, 1)
         if self._highest_lot < 1.0:
             rows = take(rows, rows["lots"] <= self._highest_lot)
-        self._parts.append(rows)
+        self._tables.append(rows)
         self._count += len(rows["lots"])
         if self._count > 1.5 * self._cap:
             self._highest_lot = float(self.rows()["lots"].max())
 
     def rows(self) -> Rows:
-        rows = concatenate(self._parts)
-        self._parts.clear()
-        order = np.lexsort((rows["steps"], rows["episodes"]))
+        rows = concatenate(self._tables)
+        self._tables.clear()
+        order = np.lexsort((rows["steps"], rows["numbers"]))
         order = order[np.sort(np.argsort(rows["lots"][order], kind="stable")[: self._cap])]
-        self._parts, self._count = [take(rows, order)], len(order)
-        return self._parts[0]
-
-
-class _PoolRecorder:
-    def __init__(
-        self, cap: int | None, keep_observations: bool, _: gym.Space, action_space: gym.Space
-    ) -> None:
-        self.sample = _Sample(cap)
-        self.squashed = False
-        #: What the expert would do at this step, by row, if the runner asks it.
-        self.advice: Mapping[int, Answer] | None = None
-        self._keep_observations = keep_observations
-        self._places: dict[int, int] = {}
-
-    def hear(self, feedback: Feedback) -> None:
-        batch, places = feedback.batch, self._places
-        self.squashed = bool(batch.prediction.squashed)
-        # Copies, because a policy may use its output buffers again.
-        rows: Rows = {name: array.copy() for name, array in batch.prediction.arrays().items()}
-        rows["actions"], rows["steps"] = batch.proposals, batch.steps
-        rows["episodes"] = np.array([places.setdefault(n, len(places)) for n in feedback.episodes])
-        rows["lots"] = batch.uniforms(Stream.POOL_SAMPLE)
-        if self._keep_observations:
-            rows["observations"] = batch.observations
-        if self.advice is not None:
-            advice = list(feedback.actions)  # An expert that gives no answer has no objection.
-            for row, answer in self.advice.items():
-                advice[row] = advice[row] if answer.action is None else answer.action
-            rows["advice"] = batch.actions.stack(advice)
-        self.sample.add(rows)
+        self._tables, self._count = [take(rows, order)], len(order)
+        return self._tables[0]
 
 
 def explore_in(
@@ -105,24 +83,25 @@ def explore_in(
     job = Job(
         [HelpRule.never().replace(deterministic=deterministic)],
         temperature=check_positive("The exploration temperature", temperature),
-        make_recorder=partial(_PoolRecorder, max_states, keep_observations),
+        make_recorder=partial(_Sample, max_states, keep_observations),
         advises=advises,
     )
     if rollouts.expert is not None and not advises:
         rollouts = rollouts.with_agents(rollouts.novice, None)
-    sample, parts, played = _Sample(max_states), [], 0
+    spaces = rollouts.example.observation_space, rollouts.example.action_space
+    sample, parts, played = _Sample(max_states, keep_observations, *spaces), [], 0
     for outcomes, recorder in rollouts.batches(job, seeds):
-        rows = recorder.sample.rows()
-        rows["episodes"] += played
+        rows = recorder.rows()
+        rows["numbers"] += played - recorder.first
         played += outcomes.lengths.size
-        sample.add(rows)
+        sample.keep(rows)
         parts.append(outcomes)
     rows, outcomes = sample.rows(), Outcomes.joined(parts).select(0)
-    rows.setdefault("observations", None)
-    del rows["lots"]
-    advice = rows.pop("advice", None)
     pool = Pool(
-        **rows,
+        **{name: rows.get(column_of(name)) for name in ("observations", *PREDICTION_ARRAYS)},
+        actions=rows["actions"],
+        episodes=rows["numbers"],
+        steps=rows["steps"],
         seeds=seeds,
         returns=outcomes.env_returns,
         lengths=outcomes.lengths,
@@ -134,7 +113,7 @@ def explore_in(
         temperature=job.temperature,
         squashed=recorder.squashed,
     )
-    return pool.judged(success_return), advice
+    return pool.judged(success_return), rows.get("advice")
 
 
 def explore(

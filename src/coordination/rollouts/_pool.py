@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from coordination._checks import check_success_return
-from coordination._encoding import decode, decode_space, encode, encode_space
+from coordination._encoding import decode, decode_space, encode, encode_space, encode_table
 from coordination._files import PathLike, read_archive, reporting_damage, write_archive
 from coordination._observations import leaves
 from coordination._streams import episode_key
@@ -16,7 +16,7 @@ from coordination.policies import PREDICTION_ARRAYS, Prediction, actions_of
 from coordination.rules import StepBatch
 
 # These are the file's format, whose schema is in docs/formats.md.
-VERSION = 1
+VERSION = 2
 _SETTINGS = ("seeds", "deterministic", "temperature", "squashed")
 _STATE_ARRAYS = (*PREDICTION_ARRAYS, "actions", "episodes", "steps")
 _EPISODE_ARRAYS = ("returns", "lengths", "terminated", "successes", "last_rewards")
@@ -27,14 +27,30 @@ class Pool:
     """One row a visited state, repeats included, in the order of the seeds and then of the steps.
 
     Attributes:
-        observations: A batch with the structure of one observation; None if they were not kept.
-        logits, mean, std, features, value, samples, confidence: As in `Prediction`; None where
-            the novice gives none.
+        observations: What the novice saw, as a batch with the structure of one observation. None
+            if they were not kept.
+        logits: The novice's logits. This and the next six are the parts of its `Prediction`, and
+            are None where it gives none.
+        mean: The centre of its distribution over Box actions.
+        std: The standard deviation of that distribution.
+        features: Its last hidden layer.
+        value: Its critic's estimate.
+        samples: Logits or means drawn from its posterior.
+        confidence: How sure it said that it was.
         actions: What the novice did.
-        episodes: Each row's index into `seeds`. `steps` counts from 0 within the episode.
-        returns, lengths, terminated, successes, last_rewards: One entry a seed.
-        deterministic, temperature: How the novice chose its actions.
-        success_return: The least return among `successes`, if they were judged by one.
+        episodes: Each row's index into `seeds`.
+        steps: Each row's step within its episode, counted from 0.
+        seeds: The seed of each episode. This and the next five have one entry an episode.
+        returns: The env's return.
+        lengths: The number of steps, including any that a sample has left out.
+        terminated: Whether the task ended, as against being cut off.
+        successes: Whether the episode succeeded.
+        last_rewards: The reward of its last step.
+        action_space: The env's action space.
+        deterministic: Whether the novice acted greedily.
+        temperature: What its logits were divided by before an action was drawn.
+        squashed: Whether its Box actions pass through tanh.
+        success_return: The least return that counts as a success, if successes were judged so.
     """
 
     observations: Any
@@ -72,20 +88,32 @@ class Pool:
         return f"<Pool of {len(self)} states from {len(self.seeds)} episodes>"
 
     def judged(self, success_return: float | None) -> Self:
-        """With the episodes whose return is at least this as its successes. None keeps them."""
+        """Judge the episodes' success by their return.
+
+        Args:
+            success_return: The least return that is a success. None keeps the present verdicts.
+
+        Returns:
+            A pool with the same states, and those `successes`.
+        """
         if (least := check_success_return(success_return)) is None:
             return self
         return replace(self, successes=self.returns >= least, success_return=least)
 
     def batch(self) -> StepBatch:
-        """All rows, as scores see them."""
+        """The states in the form that a `Score` reads.
+
+        Returns:
+            One batch of all rows.
+        """
         arrays = {name: getattr(self, name) for name in PREDICTION_ARRAYS}
         keys = [episode_key(seed) for seed in self.seeds]
         return recorded_batch(
             self.observations,
             Prediction(**arrays, squashed=self.squashed),
             actions_of(self.action_space),
-            keys=[keys[index] for index in self.episodes.tolist()],
+            keys=keys,
+            episode=self.episodes,
             steps=self.steps,
             proposals=self.actions,
             executed=self.actions,
@@ -93,7 +121,11 @@ class Pool:
         )
 
     def save(self, path: PathLike) -> None:
-        """Write the pool atomically, without pickle."""
+        """Write the pool to a file, atomically and without pickle.
+
+        Args:
+            path: The file. An earlier pool there is replaced.
+        """
         header = {name: getattr(self, name) for name in _SETTINGS}
         if self.success_return is not None:
             header["success_return"] = encode(self.success_return, None)
@@ -102,9 +134,9 @@ class Pool:
         arrays = {name: array for name, array in arrays.items() if array is not None}
         observations: list[np.ndarray] = []
         try:
-            header["observations"] = encode(self.observations, observations)
+            header["observations"] = encode_table(self.observations, observations)
             if self.actions.dtype.hasobject:
-                header["actions"] = encode(arrays.pop("actions"), None)
+                header["actions"] = encode_table(arrays.pop("actions"), observations)
         except TypeError as error:
             raise ValueError(
                 f"The pool holds Python objects: {error}. Turn them into arrays of numbers or "
@@ -116,11 +148,19 @@ class Pool:
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
+        """Read what `save` wrote, in this release or an earlier one.
+
+        Args:
+            path: The file.
+
+        Returns:
+            The pool.
+        """
         header, arrays = read_archive(path, "pool", VERSION)
         with reporting_damage(path, "pool"):
             stored: dict[str, Any] = {name: arrays[name] for name in header["arrays"]}
             if "actions" in header:
-                stored["actions"] = decode(header["actions"], {})
+                stored["actions"] = decode(header["actions"], arrays, "observations/")
             if "success_return" in header:
                 stored["success_return"] = decode(header["success_return"], {})
             return cls(

@@ -7,10 +7,12 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self, Unpack
 
+import numpy as np
+
 from coordination._checks import check_expert_given
 from coordination._prices import FREE, Prices
 from coordination._progress import Progress
-from coordination.core import EpisodeRecorder, Episodes
+from coordination.core import Episodes, Recorder, spec_of
 from coordination.experts import ExpertClient, Spending
 from coordination.policies import portable
 from coordination.rollouts._env_pool import EnvPool
@@ -229,14 +231,17 @@ class Rollouts:
         teaches: bool = False,
     ) -> tuple[Outcomes, list[Episodes]]:
         """As `play`, with each rule's steps. The rules share no episodes."""
-        make_recorder = partial(EpisodeRecorder, keep_observations=keep_observations)
+        spec = spec_of(self.example)
+        make_recorder = partial(Recorder, keep_observations=keep_observations, env_spec=spec)
         job = Job(
             list(map(check_rule, rules)), prices, make_recorder=make_recorder, teaches=teaches
         )
         parts, by_batch = [], []
         for outcomes, recorder in self.batches(job, seeds):
             parts.append(outcomes)
-            by_batch.append(recorder.split(len(rules), self.is_deterministic))
+            played = recorder.episodes(self.is_deterministic)
+            groups = np.arange(len(played.seeds)).reshape(len(rules), -1)
+            by_batch.append([played.select(group) for group in groups] if rules[1:] else [played])
         episodes = [Episodes.joined(each) for each in zip(*by_batch, strict=True)]
         return Outcomes.joined(parts), episodes
 

@@ -195,9 +195,9 @@ class Runner:
         if client is None:
             return driver.answer(decisions)
         was_sound = not client.disturbs_env
-        if job.advises:
-            recorder: Any = driver.recorder
-            recorder.advice = client.ask(decisions, live.sessions, list(range(len(live.keys))))
+        if job.advises and driver.recorder is not None:
+            every_row = list(range(len(live.keys)))
+            driver.recorder.advice = client.ask(decisions, live.sessions, every_row)
         transition = driver.answer(decisions, {} if job.advises else None)
         if was_sound and client.disturbs_env and isinstance(self.simulator, EnvPool):
             self.simulator.skip_checks()

@@ -1,6 +1,6 @@
 """What listeners hear of each step, and `Learner`, which changes a rule or a novice as it plays."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -50,6 +50,8 @@ class Feedback(NamedTuple):
     #: Whether the executed action is the expert's, and whether it left a request to the novice.
     answered: np.ndarray
     declined: np.ndarray
+    #: The rows whose proposal is a stand-in, since the novice's was outside the action space.
+    unusable: Collection[int]
     actions: Sequence[Any]
     #: The env's rewards, NaN where nobody gave one, and what help cost at this step.
     rewards: np.ndarray

@@ -11,12 +11,13 @@ from coordination._prices import Prices
 from coordination._streams import next_key
 from coordination.core import (
     Driver,
-    EpisodeRecorder,
     HelpAttributes,
     Predicted,
+    Recorder,
     ResetNeeded,
     States,
     Transition,
+    spec_of,
 )
 from coordination.experts import ExpertClient, ExpertOptions
 from coordination.policies import action_masks_of, stack_masks
@@ -41,7 +42,8 @@ class HelpWrapper(HelpAttributes):
     ) -> None:
         """`envs` are the single envs, or `Spaces` for those that cannot be seen."""
         env = envs[0]
-        recorder = EpisodeRecorder(env.observation_space, env.action_space) if record else None
+        spaces = env.observation_space, env.action_space
+        recorder = Recorder(*spaces, env_spec=spec_of(*envs)) if record else None
         self._driver = Driver(env, prices, recorder=recorder, learn=learn, adapt=self._adapt)
         self._envs, self._expert_options = envs, expert_options
         #: The episodes under way. Their `places` are their slots, in order.

@@ -27,6 +27,8 @@ def sub_envs(vector_env: Any, observation_space: gym.Space, action_space: gym.Sp
     envs = getattr(vector_env.unwrapped, "envs", None)
     if envs is None:
         return [Spaces(observation_space, action_space)] * vector_env.num_envs
+    if vector_env is vector_env.unwrapped:
+        return list(envs)  # Their specs then say how to make what was played.
     return [_SubEnv(env, observation_space, action_space) for env in envs]
 
 
