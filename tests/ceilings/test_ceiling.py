@@ -1,5 +1,6 @@
 """The ceiling, against brute force, against values worked out by hand, and when played."""
 
+import asyncio
 import itertools
 from functools import partial
 
@@ -12,7 +13,16 @@ from minigrid.wrappers import FullyObsWrapper, ImgObsWrapper
 from scipy.special import softmax
 from toys import grid_novice
 
-from coordination import Ceiling, HelpRule, NoCeilingError, Proposal, RandomActionNoise, evaluate
+from coordination import (
+    Answer,
+    CachedExpert,
+    Ceiling,
+    HelpRule,
+    NoCeilingError,
+    Proposal,
+    RandomActionNoise,
+    evaluate,
+)
 from coordination.minigrid import PlannerExpert, make_env
 from coordination.policies import Prediction
 
@@ -203,6 +213,25 @@ class Hurried:
         return int(env.unwrapped.step_count > 10)
 
 
+class Reading:
+    """Goes right, except where a test of the env holds."""
+
+    def __init__(self, test):
+        self.test = test
+
+    def act(self, observation, env):
+        return DOWN if self.test(env.unwrapped, env.get_wrapper_attr("_elapsed_steps")) else RIGHT
+
+
+def lake():
+    return gym.make("FrozenLake-v1", is_slippery=False, max_episode_steps=100)
+
+
+def slipping(chance):
+    generator = np.random.default_rng(0)
+    return lambda _: int(generator.random() < chance)
+
+
 def empty():
     return gym.make("MiniGrid-Empty-5x5-v0")
 
@@ -233,6 +262,10 @@ def blurred():
         (blurred, PlannerExpert(), {}, "observation is random"),
         (empty, Remembering(), {}, "expert has memory"),
         (empty, Hurried(), {}, "expert's action is random, or depends"),
+        (lake, Reading(lambda env, step: env.s == 14 and step == 37), {}, "step number"),
+        (lake, Reading(lambda env, step: env.lastaction == UP), {}, "more than the state"),
+        (lake, slipping(0.02), {}, "expert's action is random"),
+        (lake, lambda _, draw=slipping(0.5): Answer(0, draw(_)), {}, "is random"),
         (empty, PlannerExpert(), {"max_states": 31}, "a level has more than 31 states"),
         (empty, PlannerExpert(), {"max_total_states": 31}, "levels have more than 31 states"),
     ],
@@ -247,3 +280,52 @@ def test_a_novice_with_memory_is_refused():
     novice.has_memory = True
     with pytest.raises(NoCeilingError, match="novice has memory"):
         Ceiling(pond, lambda _: RIGHT, seeds=[0]).returns(novice, [0.1])
+
+
+def test_a_novice_that_draws_its_own_action_is_refused():
+    draw = slipping(0.5)
+    with pytest.raises(NoCeilingError, match="novice draws random numbers"):
+        Ceiling(pond, lambda _: RIGHT, seeds=[0]).returns(lambda o: Proposal(draw(o), 1), [0.1])
+
+
+def round_the_holes(cell):
+    return {2: DOWN, 6: DOWN, 10: DOWN}.get(cell, RIGHT)
+
+
+async def service(cell):
+    await asyncio.sleep(0)
+    return round_the_holes(cell)
+
+
+class Batched:
+    max_batch_size = 2
+
+    async def act_batch(self, cells, envs):
+        return [round_the_holes(cell) for cell in cells]
+
+
+class Punctual:
+    """Reads the clock, which never changes its answer."""
+
+    def act(self, cell, env):
+        return round_the_holes(cell) if env.get_wrapper_attr("_elapsed_steps") >= 0 else UP
+
+
+@pytest.mark.parametrize(
+    ("expert", "paid"),
+    [
+        (round_the_holes, 3 * 0.1),
+        (service, 3 * 0.1),
+        (Batched(), 3 * 0.1),
+        (Punctual(), 3 * 0.1),
+        (CachedExpert(service), 3 * 0.1),
+        (lambda cell: Answer(round_the_holes(cell), cell / 1000), 0.002 + 0.006 + 0.010),
+        (lambda cell: Answer(round_the_holes(cell), 0 if cell == 6 else None), 2 * 0.1),
+        (lambda cell: DOWN if round_the_holes(cell) == DOWN else None, 3 * 0.1),
+        (lambda cell: Answer(None, 0) if cell == 10 else round_the_holes(cell), 1),
+    ],
+)
+def test_it_is_exact_for_every_kind_of_reply(expert, paid):
+    # The novice only goes right, so it needs the expert in cells 2, 6 and 10, or earns nothing.
+    found = Ceiling(lake, expert, seeds=[0]).returns(lambda _: Proposal(RIGHT, 1), [0.1])
+    assert found[0, 0] == pytest.approx(1 - paid)

@@ -8,11 +8,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from coordination._checks import check_count, check_expert_given, check_non_negative, check_seeds
+from coordination._async import resolved
+from coordination._checks import check_count, check_expert_given, check_seeds
 from coordination._observations import Observations, copied
+from coordination._prices import Prices
 from coordination.ceilings._induction import Problem
 from coordination.ceilings._listing import Listing, Table
 from coordination.ceilings._model import NoCeilingError, states_of
+from coordination.experts import Answer, checked_answer, one_for_each
 from coordination.policies import (
     Actor,
     actions_of,
@@ -25,6 +28,8 @@ from coordination.policies import (
 from coordination.rollouts import EnvSource, env_maker, new_env
 
 _BATCH = 1024
+# A policy sees its first batch again up to this often, to notice one that draws random numbers.
+_MOST_REPEATS = 16
 
 
 class Ceiling:
@@ -37,16 +42,19 @@ class Ceiling:
     Args:
         make_env: A MiniGrid level, or a toy-text env with a time limit. It may have observation
             wrappers and `RandomActionNoise`.
-        expert: One without memory. Unless it is a policy with logits, it must be deterministic.
+        expert: One without memory. A policy with logits may sample. Any other expert's answer,
+            with its price, must follow from the state. It is asked in every state.
         seeds: One for each level.
         max_states: The most states that one level may have.
         max_total_states: The most states of all levels together; those they share count once.
 
     Attributes:
+        seeds: The levels, in the order of the columns of `returns`.
         states: The number of states listed.
 
     Raises:
-        NoCeilingError: If the states cannot be listed, or are too many, or the expert has memory.
+        NoCeilingError: If the states cannot be listed, or are too many, or the expert's answer
+            depends on anything but the state.
     """
 
     def __init__(
@@ -68,7 +76,8 @@ class Ceiling:
             expert = as_expert(expert, env)
             check_fit(expert, env)
             _require_memoryless(expert, "expert")
-            advise = partial(self._advice, expert, env) if hasattr(expert, "act") else None
+            is_policy = not (hasattr(expert, "act") or hasattr(expert, "act_batch"))
+            advise = None if is_policy else partial(self._answer, expert, env)
             try:
                 self._listing = Listing(env, advise, max_states, max_total_states)
                 self._starts = np.array([self._add_level(env, seed) for seed in self.seeds])
@@ -77,7 +86,7 @@ class Ceiling:
                 reason = str(error).rstrip(".")
                 raise NoCeilingError(f"There is no exact ceiling for {name}: {reason}.") from error
         self.states = self._listing.states
-        self._expert = None if advise else self._probabilities(expert, None)
+        self._expert = None if advise else self._probabilities(expert, "expert", None)
 
     def returns(
         self,
@@ -87,22 +96,24 @@ class Ceiling:
         *,
         deterministic: bool | None = None,
     ) -> np.ndarray:
-        """The best rule's expected return after costs, `(costs, seeds)`.
+        """The best rule's expected return after costs.
 
         Args:
             novice: One without memory or action masks.
-            costs: The prices of a request.
+            costs: The prices of a request. An answer that names its own price is charged that.
             switch_cost: Charged each time control changes hands.
             deterministic: Whether the novice acts greedily; by default, as it says itself.
+
+        Returns:
+            An array with a row for each cost and a column for each seed.
         """
-        costs = [check_non_negative("Each cost", cost) for cost in costs]
-        check_non_negative("switch_cost", switch_cost)
+        prices = [Prices(cost, switch_cost) for cost in costs]
         proposals = self._proposals(novice, deterministic)
-        returns = np.empty((len(costs), len(self.seeds)))
+        returns = np.empty((len(prices), len(self.seeds)))
         for position, table in enumerate(self._listing.tables):
             problem, levels = self._problem(table, proposals), self._starts[:, 0] == position
-            for row, cost in enumerate(costs):
-                returns[row, levels] = problem.returns(cost, switch_cost)[self._starts[levels, 1]]
+            for row, each in enumerate(prices):
+                returns[row, levels] = problem.returns(each)[self._starts[levels, 1]]
         return returns
 
     def rule(
@@ -113,18 +124,30 @@ class Ceiling:
         *,
         deterministic: bool | None = None,
     ) -> "BestRule":
-        """The rule that earns `returns` at one cost."""
-        check_non_negative("cost", cost)
-        check_non_negative("switch_cost", switch_cost)
-        proposals = self._proposals(novice, deterministic)
+        """The rule that earns `returns` at one cost.
+
+        Args:
+            novice: One without memory or action masks.
+            cost: The price of a request.
+            switch_cost: Charged each time control changes hands.
+            deterministic: Whether the novice acts greedily; by default, as it says itself.
+
+        Returns:
+            An object whose `asks` method decides from the env's own state.
+        """
+        prices, proposals = Prices(cost, switch_cost), self._proposals(novice, deterministic)
         problems = [self._problem(table, proposals) for table in self._listing.tables]
-        return BestRule(self._listing, problems, cost, switch_cost)
+        return BestRule(self._listing, problems, prices)
 
     def __repr__(self) -> str:
         return f"<Ceiling of {len(self.seeds)} levels, with {self.states:,} states>"
 
-    def _advice(self, expert: Any, env: gym.Env, observation: Any) -> int:
-        return self._actions.checked(expert.act(copied(observation), env), "expert")
+    def _answer(self, expert: Any, env: gym.Env, observation: Any) -> Answer:
+        if hasattr(expert, "act_batch"):
+            (reply,) = one_for_each(resolved(expert.act_batch([copied(observation)], [env])), 1)
+        else:
+            reply = resolved(expert.act(copied(observation), env))
+        return checked_answer(reply, self._actions)
 
     def _add_level(self, env: gym.Env, seed: int) -> tuple[int, int]:
         env.reset(seed=seed)
@@ -138,38 +161,47 @@ class Ceiling:
     def _proposals(self, novice: Any, deterministic: bool | None) -> np.ndarray:
         policy = as_policy(novice, self._env)
         _require_memoryless(policy, "novice")
-        return self._probabilities(policy, deterministic)
+        return self._probabilities(policy, "novice", deterministic)
 
-    def _probabilities(self, policy: Any, deterministic: bool | None) -> np.ndarray:
+    def _probabilities(self, policy: Any, role: str, deterministic: bool | None) -> np.ndarray:
         """`(actions, observations)`, for the listed observations."""
         actor = Actor(policy, self._actions, deterministic=deterministic)
-        observations, parts = self._listing.observations, []
-        for first in range(0, len(observations), _BATCH):
-            batch = Observations(observations[first : first + _BATCH], self._env.observation_space)
+
+        def cumulative(observations: list[Any]) -> np.ndarray:
+            batch = Observations(observations, self._env.observation_space)
             found = actor.run(batch, [None] * len(batch), None).parameters
             if found.dtype.hasobject:  # The policy names its actions.
                 found = np.arange(self._actions.width) >= found.astype(int)[:, None]
-            parts.append(found.astype(np.float64))
+            return found.astype(np.float64)
+
+        seen = self._listing.observations
+        parts = [cumulative(seen[first : first + _BATCH]) for first in range(0, len(seen), _BATCH)]
+        for _ in range(min(_BATCH // len(parts[0]), _MOST_REPEATS)):
+            if not np.allclose(cumulative(seen[:_BATCH]), parts[0], atol=1e-4):
+                raise NoCeilingError(
+                    f"There is no exact ceiling: the {role} draws random numbers of its own. "
+                    "Let it give logits, from which its action is then drawn."
+                )
         return np.diff(np.concatenate(parts), axis=1, prepend=0.0).T
 
     def _problem(self, table: Table, proposals: np.ndarray) -> Problem:
-        observed = table.in_order(table.observed)
+        observed, advised = table.in_order(table.observed), table.in_order(table.advised)
+        answers = [each or Answer(None) for each in self._listing.answers]
+        # None becomes NaN, which equals no action.
+        actions, prices = np.array([(each.action, each.cost) for each in answers], float)[advised].T
         if self._expert is None:
-            expert = np.eye(table.actions).take(table.in_order(table.advised), axis=1)
+            expert = (np.arange(table.actions)[:, None] == actions).astype(float)
         else:
             expert = self._expert.take(observed, axis=1)
         novice, noise = proposals.take(observed, axis=1), self._listing.model.noise
-        return Problem(table.backup, self._reward_scales, noise, novice, expert)
+        return Problem(table.backup, self._reward_scales, noise, novice, expert, prices)
 
 
 class BestRule:
     """The rule behind a `Ceiling`. It reads the env's state, so it is no `HelpRule`."""
 
-    def __init__(
-        self, listing: Listing, problems: list[Problem], cost: float, switch_cost: float
-    ) -> None:
-        self._listing, self._problems = listing, problems
-        self._cost, self._switch_cost = cost, switch_cost
+    def __init__(self, listing: Listing, problems: list[Problem], prices: Prices) -> None:
+        self._listing, self._problems, self._prices = listing, problems, prices
         self._table = -1
         self._gains: list[np.ndarray] = []
 
@@ -181,21 +213,27 @@ class BestRule:
             step: The steps taken so far in this episode.
             proposal: The novice's action.
             asked_last: Whether the expert took the last step, which a switch cost makes matter.
+
+        Returns:
+            True if asking has the higher expected return.
         """
         place = self._listing.find(states_of(env).start())
         if place is None:
             raise ValueError("The env's state was not listed. Reset it with one of the seeds.")
         table, state = place
         if table != self._table:  # The gains of all tables would not fit in memory.
-            steps = self._problems[table].steps(self._cost, self._switch_cost)
+            steps = self._problems[table].steps(self._prices)
             self._table = table
             self._gains = [(ask - keep).astype(np.float32) for keep, ask in steps][::-1]
-        bar = 0.0 if step == 0 else -self._switch_cost if asked_last else self._switch_cost
+        bar = 0.0 if step == 0 else (-1 if asked_last else 1) * self._prices.switch_cost
         return bool(self._gains[step][proposal, state] > bar)
 
 
 def _require_memoryless(agent: Any, role: str) -> None:
     if is_stateful(agent) or trait(agent, "has_memory"):
-        raise NoCeilingError(f"There is no exact ceiling: the {role} has memory.")
+        raise NoCeilingError(
+            f"There is no exact ceiling: the {role} has memory. It is recurrent, or it follows "
+            "episodes through reset() or observe()."
+        )
     if trait(agent, "needs_action_masks"):
         raise NoCeilingError(f"There is no exact ceiling: the {role} needs action masks.")

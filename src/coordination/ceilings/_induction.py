@@ -6,23 +6,35 @@ from typing import Any
 
 import numpy as np
 
+from coordination._prices import Prices
+
 
 @dataclass(frozen=True)
 class Problem:
-    """`novice` and `expert` are action probabilities, `(actions, states)`."""
+    """One table of states, with both agents.
+
+    Attributes:
+        novice, expert: Action probabilities, `(actions, states)`. The expert's are all 0 where it
+            leaves the step to the novice.
+        named_prices: What the expert charges in each state; NaN where it names no price.
+    """
 
     backup: Any
     reward_scales: np.ndarray
     noise: float
     novice: np.ndarray
     expert: np.ndarray
+    named_prices: np.ndarray
 
-    def steps(self, cost: float, switch_cost: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def steps(self, prices: Prices) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """From the last step to the first, the best return onward, before this step's switch.
 
         Yields:
             The return of executing each proposal, `(actions, states)`, and that of asking.
         """
+        switch_cost, cost = prices.switch_cost, np.nan_to_num(self.named_prices, nan=prices.cost)
+        # A request that the expert declines changes nothing, so the best rule never makes one.
+        cost[~self.expert.any(axis=0)] = np.inf
         after_novice = after_expert = np.zeros(self.novice.shape[1])
         for scale in self.reward_scales[::-1]:
             keep = self._action_values(after_novice, scale)
@@ -33,9 +45,9 @@ class Problem:
             if switch_cost:
                 after_expert = self._best(keep - switch_cost, ask)
 
-    def returns(self, cost: float, switch_cost: float) -> np.ndarray:
+    def returns(self, prices: Prices) -> np.ndarray:
         """The best return from each state. The first step of an episode is no switch."""
-        for first_step in self.steps(cost, switch_cost):  # noqa: B007
+        for first_step in self.steps(prices):  # noqa: B007
             pass
         return self._best(*first_step)
 

@@ -10,11 +10,13 @@ import gymnasium as gym
 import numpy as np
 
 from coordination._observations import copied, observation_key
-from coordination.ceilings._model import Model, State
+from coordination.ceilings._model import UNKNOWN, Model, State
+from coordination.experts import Answer
 
 # Small levels share a table, so that one array operation serves many.
 _TABLE_STATES = 4_000
-_STATES_CHECKED_TWICE = 1_000
+# To notice chance, the n-th state is looked at again _REPEATS / n times, and at least twice.
+_STATES_CHECKED, _REPEATS = 1_000, 200
 
 
 @dataclass
@@ -23,7 +25,7 @@ class Table:
 
     actions: int
     index: dict[State, int] = field(default_factory=dict)
-    #: By state number: the number of its observation, and the expert's action if it has `act`.
+    #: By state number: the number of its observation, and that of the expert's answer.
     observed: dict[int, int] = field(default_factory=dict)
     advised: dict[int, int] = field(default_factory=dict)
     #: Action, state number, next state number and probability. A next state of -1 stands for the
@@ -46,23 +48,28 @@ class Table:
 
 
 class Listing:
-    """Every state that the levels given to `add` can reach, and the distinct `observations`.
+    """Every state that the levels given to `add` can reach.
 
     Args:
-        advise: The expert's action for an observation, with the env in that state; None for an
-            expert that needs only the observation.
+        advise: The expert's answer to an observation, with the env in that state. It is None for
+            a policy, which needs only the observation.
+
+    Attributes:
+        observations: The distinct ones.
+        answers: The distinct ones, each with its number.
     """
 
     def __init__(
         self,
         env: gym.Env,
-        advise: Callable[[Any], int] | None,
+        advise: Callable[[Any], Answer] | None,
         max_states: int,
         max_total_states: int,
     ) -> None:
         self.model = Model(env)
         self.tables: list[Table] = []
         self.observations: list[Any] = []
+        self.answers: dict[Answer | None, int] = {}
         self.states = 0
         self._actions = int(env.action_space.n)  # type: ignore[attr-defined]
         self._advise = advise
@@ -101,11 +108,7 @@ class Listing:
     def _expand(self, table: Table, state: State) -> list[State]:
         """Enter a state in the table, and return the new states that it leads to."""
         number, new = table.index[state], []
-        table.observed[number], advice = seen = self._look(state, step=0)
-        if advice is not None:
-            table.advised[number] = advice
-        if self.states < _STATES_CHECKED_TWICE:
-            self._check_repeatable(state, seen)
+        table.observed[number], table.advised[number] = self._same_at_every_step(state)
         self.states += 1
         for action, outcomes in enumerate(self.model.states.outcomes(state)):
             for probability, successor, reward, terminated in outcomes:
@@ -119,19 +122,30 @@ class Listing:
                 table.entries.append((action, number, table.index[successor], probability))
         return new
 
-    def _look(self, state: State, step: int) -> tuple[int, int | None]:
+    def _same_at_every_step(self, state: State) -> tuple[int, int]:
+        """The numbers of the state's observation and answer. Raises if they can vary."""
+        try:
+            looks, steps = {self._look(state, UNKNOWN)}, []
+        except Exception:  # Something read the clock. Any other error will come again.
+            looks, steps = set(), list(range(self.model.horizon))
+        if self.states < _STATES_CHECKED:
+            repeats = max(_REPEATS // (self.states + 1), 2)
+            steps += np.linspace(0, self.model.horizon - 1, repeats, dtype=int).tolist()
+        for step in steps:
+            looks.add(self._look(state, step))
+            if len(looks) > 1:
+                is_seen_alike = len({observed for observed, _ in looks}) == 1
+                what = "the expert's action" if is_seen_alike else "its observation"
+                raise ValueError(
+                    f"{what} is random, or depends on more than the state, such as the step number"
+                )
+        return looks.pop()
+
+    def _look(self, state: State, step: Any) -> tuple[int, int]:
         observation = self.model.observe(state, step)
         key = observation_key(observation)
         if key not in self._observation_numbers:
             self._observation_numbers[key] = len(self.observations)
             self.observations.append(copied(observation))
-        return self._observation_numbers[key], self._advise(observation) if self._advise else None
-
-    def _check_repeatable(self, state: State, seen: tuple[int, int | None]) -> None:
-        steps = self.model.states.step_limit or 1
-        for step in (steps // 2, steps - 1):
-            observed, advice = self._look(state, step)
-            if observed != seen[0]:
-                raise ValueError("its observation is random, or depends on more than the state")
-            if advice != seen[1]:
-                raise ValueError("the expert's action is random, or depends on more than the state")
+        answer = self._advise(observation) if self._advise else None
+        return self._observation_numbers[key], self.answers.setdefault(answer, len(self.answers))

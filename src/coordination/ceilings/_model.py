@@ -17,6 +17,18 @@ Outcome = tuple[float, State, float, bool]
 _TRANSPARENT = (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 
 
+class _Unknown:
+    """Stands in for the step number. Any use of it raises, which shows that it was read."""
+
+    def _refuse(self, *_: object) -> Any:
+        raise TypeError("The step number is unknown.")
+
+    __bool__ = __eq__ = __hash__ = __str__ = _refuse
+
+
+UNKNOWN = _Unknown()
+
+
 class NoCeilingError(ValueError):
     """The ceiling cannot be computed exactly for this env or agent. The message says why."""
 
@@ -33,7 +45,7 @@ class States(Protocol):
     def start(self) -> State:
         """The state that the env is in."""
 
-    def observe(self, state: State, step: int) -> Any:
+    def observe(self, state: State, step: Any) -> Any:
         """Put the env in this state at this step, and return its observation."""
 
     def outcomes(self, state: State) -> list[list[Outcome]]:
@@ -58,8 +70,13 @@ class ToyTextStates:
             raise ValueError("its table of transitions changes between episodes")
         return int(self._env.s)
 
-    def observe(self, state: int, step: int) -> int:
+    def observe(self, state: int, step: Any) -> int:
         self._env.s = int(state)
+        # The last action is no part of the state either, so it varies with the step.
+        if step is UNKNOWN:
+            self._env.lastaction = step
+        else:
+            self._env.lastaction = step % self._env.action_space.n if step else None
         return int(state)
 
     def outcomes(self, state: int) -> list[list[Outcome]]:
@@ -84,27 +101,35 @@ class Model:
     def __init__(self, env: gym.Env) -> None:
         self.states = states_of(env)
         self.noise = 0.0
-        self._limits: list[int] = []
+        self._timers: list[Any] = []
         self._observers: list[gym.ObservationWrapper] = []
         while isinstance(env, gym.Wrapper):
             if type(env) is RandomActionNoise:
                 self.noise = 1 - (1 - self.noise) * (1 - env.probability)
             elif type(env) is wrappers.TimeLimit:
-                self._limits.append(env._max_episode_steps)
+                self._timers.append(env)
             elif isinstance(env, gym.ObservationWrapper) and _only_observes(type(env)):
                 self._observers.insert(0, env)
             elif type(env) not in _TRANSPARENT:
                 raise ValueError(f"the wrapper {type(env).__name__} may change its steps")
             env = env.env
 
+    @property
+    def horizon(self) -> int:
+        """The steps of the longest episode."""
+        limits = [*(timer._max_episode_steps for timer in self._timers), self.states.step_limit]
+        if not any(limits):
+            raise ValueError("it has no time limit, such as max_episode_steps")
+        return min(filter(None, limits))
+
     def reward_scales(self) -> np.ndarray:
         """One for each step of the longest episode."""
-        limits = [limit for limit in (*self._limits, self.states.step_limit) if limit]
-        if not limits:
-            raise ValueError("it has no time limit, such as max_episode_steps")
-        return self.states.reward_scales(min(limits))
+        return self.states.reward_scales(self.horizon)
 
-    def observe(self, state: State, step: int = 0) -> Any:
+    def observe(self, state: State, step: Any) -> Any:
+        """Put the env and its wrappers in this state at this step, which may be `UNKNOWN`."""
+        for timer in self._timers:
+            timer._elapsed_steps = step
         observation = self.states.observe(state, step)
         for wrapper in self._observers:
             observation = wrapper.observation(observation)
