@@ -24,13 +24,15 @@ class BuiltinScore(Score):
         names: What users may call it, each with arguments for the constructor.
         needs_pool: Whether it is of no use until it is fitted.
         needs_answers: Whether it is fitted on `Episodes` in which the expert acted, not on a pool.
+        takes_answers: Whether `calibrate` fits it on such episodes, though a pool would do.
+        tuned_on_levels: Whether `calibrate` takes its percentiles over the validation levels.
         ignores_the_past: Whether `step` works without a memory, and so on a sample of steps.
     """
 
     kind: ClassVar[str]
     saved: ClassVar[tuple[str, ...]] = ()
     names: ClassVar[dict[str, dict[str, Any]]] = {}
-    needs_pool = needs_answers = False
+    needs_pool = needs_answers = takes_answers = tuned_on_levels = False
     ignores_the_past = False
     uses_value = uses_samples = False
     _gets_copies = False
@@ -48,6 +50,10 @@ class BuiltinScore(Score):
         if state.keys() != set(self.saved):
             raise ValueError(f"the score {self.kind!r} has the fields {sorted(state)}")
         vars(self).update(state)
+
+    def variants(self) -> list[Score]:
+        """The forms of this fitted score among which `calibrate` chooses."""
+        return [self]
 
     def learner(self, rule: "HelpRule") -> "Learner | None":
         """For a score that learns as it plays: what learns, given a rule that begins with it."""

@@ -1,11 +1,13 @@
 """Published novelty detectors, as baselines. docs/baselines.md says where they depart."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from coordination._checks import check_count
+from coordination._observations import leaves
 from coordination.learning import Network
 from coordination.rules._batch import StepBatch, check_input, check_width
 from coordination.rules._registry import BuiltinScore
@@ -13,13 +15,14 @@ from coordination.rules._score import RecordedSteps
 
 _EMBEDDING = 32
 _CLIP = 5.0
+_LARGEST_OBSERVATION = 2048
 
 
 class NetworkScore(BuiltinScore):
     """A score made of small networks on one standardised input.
 
     Args:
-        on: The input. By default the novice's features, or the observation if it has none.
+        on: The input. By default the novice's features and the observation, unless that is large.
         hidden_units: Of each network's one hidden layer.
         steps: Of gradient descent, for each network.
         seed: Of the networks' first weights and their training.
@@ -51,40 +54,38 @@ class NetworkScore(BuiltinScore):
         super().set_state(rest)
 
     def _fit_inputs(self, batch: StepBatch) -> np.ndarray:
-        self.on = self.on or ("observation" if batch.features is None else "features")
-        vectors = batch.vectors(self.on)
+        self.on = self.on or usual_input(batch)
+        vectors = self._vectors(batch)
         self.mean, deviation = vectors.mean(axis=0), vectors.std(axis=0)
         self.scale = np.where(deviation > 1e-8, deviation, 1.0)
         return self._inputs(batch).astype(np.float32)
 
-    def _inputs(self, batch: StepBatch) -> np.ndarray:
+    def _vectors(self, batch: StepBatch) -> np.ndarray:
         assert self.on is not None
-        vectors = check_width(self.name, self.on, len(self.mean), batch.vectors(self.on))
+        return np.hstack([batch.vectors(on) for on in self.on.split("+")])
+
+    def _inputs(self, batch: StepBatch) -> np.ndarray:
+        vectors = check_width(self.name, self.on or "inputs", len(self.mean), self._vectors(batch))
         return ((vectors - self.mean) / self.scale).clip(-_CLIP, _CLIP)
 
     def _new(self, outputs: int, rng: np.random.Generator) -> Network:
         return Network.new(len(self.mean), self.hidden_units, outputs, rng)
 
-    def _trained(
+    def _regressed(
         self,
         network: Network,
         inputs: np.ndarray,
         targets: np.ndarray,
         rng: np.random.Generator,
-        *,
-        binary: bool = False,
         biases: bool = True,
+        share: float = 1.0,
     ) -> Network:
-        """By squared error or, if `binary`, by the cross-entropy of the outputs as logits."""
-
-        def gradient(outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            return (sigmoid(outputs) if binary else outputs) - targets[rows]
-
+        """Trained by squared error, for this share of the steps."""
         return network.trained(
             inputs,
-            gradient,
+            lambda outputs, rows: outputs - targets[rows],
             rng,
-            steps=self.steps,
+            steps=math.ceil(share * self.steps),
             batch_size=128,
             rate=2e-3,
             decay=0.01,
@@ -92,8 +93,13 @@ class NetworkScore(BuiltinScore):
         )
 
 
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 0.5 * (1 + np.tanh(logits / 2))
+def usual_input(batch: StepBatch) -> str:
+    if batch.features is None:
+        return "observation"
+    parts = list(leaves(batch.observations)) if batch.has_observations else []
+    is_numeric = all(part.dtype.kind in "biuf" for part in parts)
+    is_small = is_numeric and 0 < sum(part[0].size for part in parts) <= _LARGEST_OBSERVATION
+    return "features+observation" if is_small else "features"
 
 
 def episode_numbers(recorded: Any) -> np.ndarray:
@@ -111,6 +117,7 @@ class Rnd(NetworkScore):
 
     kind = name = "rnd"
     names = {name: {}}
+    tuned_on_levels = True
 
     def fit(self, pool: RecordedSteps) -> Self:
         self._distil(pool.batch())
@@ -119,7 +126,7 @@ class Rnd(NetworkScore):
     def _distil(self, batch: StepBatch) -> None:
         inputs, rng = self._fit_inputs(batch), np.random.default_rng(self.seed)
         target, predictor = self._new(_EMBEDDING, rng), self._new(_EMBEDDING, rng)
-        self.networks = [target, self._trained(predictor, inputs, target(inputs), rng)]
+        self.networks = [target, self._regressed(predictor, inputs, target(inputs), rng)]
 
     def score_states(self, batch: StepBatch) -> np.ndarray:
         inputs, (target, predictor) = self._inputs(batch), self.networks
@@ -132,6 +139,7 @@ class DeepSvdd(NetworkScore):
     kind = name = "deep_svdd"
     names = {name: {}}
     saved = (*NetworkScore.saved, "centre")
+    tuned_on_levels = True
 
     def fit(self, pool: RecordedSteps) -> Self:
         inputs, rng = self._fit_inputs(pool.batch()), np.random.default_rng(self.seed)
@@ -139,7 +147,7 @@ class DeepSvdd(NetworkScore):
         # With biases, or a centre that moves, the network would map everything to one point.
         self.centre = network(inputs).mean(axis=0)
         targets = np.broadcast_to(self.centre, (len(inputs), _EMBEDDING))
-        self.networks = [self._trained(network, inputs, targets, rng, biases=False)]
+        self.networks = [self._regressed(network, inputs, targets, rng, biases=False)]
         return self
 
     def score_states(self, batch: StepBatch) -> np.ndarray:
@@ -155,6 +163,7 @@ class Conformal(Rnd):
     kind = name = "conformal"
     names = {name: {}}
     saved = (*NetworkScore.saved, "lowest")
+    tuned_on_levels = False
 
     def fit(self, pool: Any) -> Self:
         batch, episodes = pool.batch(), episode_numbers(pool)
