@@ -67,6 +67,7 @@ def calibration_figure(candidates: Sequence[Row], chosen: Row) -> Figure:
     """Each candidate's returns against its help rate, coloured by score."""
     figure = new_figure(10, 3.6)
     left, right = figure.subplots(1, 2)
+    kind = "estimated" if chosen["estimated"] else "validation"
     scores = list(dict.fromkeys(row["score"] for row in candidates))
     for axes, column, when in (
         (left, "mean_env_return", "before"),
@@ -81,7 +82,7 @@ def calibration_figure(candidates: Sequence[Row], chosen: Row) -> Figure:
         marks += axes.plot(
             chosen["help_rate"], chosen[column], "ko", markersize=11, fillstyle="none"
         )
-        axes.set(xlabel="help rate (share of steps)", ylabel=f"validation return {when} cost")
+        axes.set(xlabel="help rate (share of steps)", ylabel=f"{kind} return {when} cost")
         tidy(axes)
     figure.legend(marks, [*map(plain, scores), "chosen"], loc="outside right upper", frameon=False)
     return figure

@@ -7,10 +7,9 @@ from roads import GATE, JUMP, PIT, Road, confident, dithering, jumper
 from toys import pole_expert, pole_novice
 
 from coordination import AutoSettings, HelpRule, calibrate, calibrate_simulated, evaluate, explore
-from coordination.calibration._auto_simulated import _hazards
+from coordination.calibration._auto_simulated import _hazards, ended_badly
 from coordination.calibration._candidates import CandidateRule
 from coordination.calibration._choice import SimplestNearBest
-from coordination.calibration._hazard import ended_badly
 from coordination.calibration._validation import Validation
 from coordination.rollouts import Outcomes, Rollouts
 

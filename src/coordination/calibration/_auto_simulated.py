@@ -21,13 +21,12 @@ from coordination.calibration._candidates import (
     observation_size,
     state_scores,
 )
-from coordination.calibration._choice import Chooser, best_index
-from coordination.calibration._hazard import hazard_conditions
-from coordination.calibration._result import Search
+from coordination.calibration._choice import Chooser, Search, best_index
 from coordination.calibration._validation import Validation
 from coordination.rollouts import Outcomes, Pool
-from coordination.rules import Condition, Score, fit_score
+from coordination.rules import Condition, Hazard, Score, fit_score
 
+SIMULATED = "The figures are estimates from a simulation, without the real expert."
 _STALLS = (1, 2, 4, 8)
 _MOST_FALSE_ALARMS = 0.05
 _HAND_OVER_AFTER = 12
@@ -35,6 +34,9 @@ _HAND_OVER_AFTER = 12
 _LONGEST_WAIT = 4
 _STEPS_TO_RECOVER = 10
 _RECKLESS_TEMPERATURE = 2.0
+_FEWEST_BAD_ENDINGS = 3
+# With momentum, as in balancing, the last step is too late to ask.
+_SOON = 10
 _LARGEST_OBSERVATION = 4096
 _PERCENTILES = (0, 10)
 # A novice that knows its levels by heart has margins of 0.999, and any new state falls below them.
@@ -69,13 +71,47 @@ def _progress_guards(pool: Pool, home: Validation) -> list[Condition]:
     return [*guards, Condition(fit_score("wait", pool), 0.5 - float(wait))]
 
 
+def ended_badly(pool: Pool, reports_success: bool = False) -> np.ndarray:
+    """For each episode: whether it terminated on a step that paid no more than an ordinary one.
+
+    Lava and a fallen pole end like that, and a goal does not. Where ordinary steps are
+    penalised, as in a race, only an extra penalty makes the ending bad. An env that
+    `reports_success` in its info is taken at its word.
+    """
+    if reports_success:
+        return pool.terminated & ~pool.successes
+    ordinary = (pool.returns - pool.last_rewards) / np.maximum(pool.lengths - 1, 1)
+    same = np.isclose(pool.last_rewards, ordinary, atol=1e-8 * np.abs(pool.returns).max())
+    return pool.terminated & np.where(same, ordinary >= 0, pool.last_rewards < ordinary)
+
+
 def _hazards(pool: Pool, stages: Sequence[Validation]) -> list[Condition]:
-    """From reckless play by all checkpoints."""
+    """Ways to ask before a bad ending, learned from reckless play by all checkpoints.
+
+    They are: two expert steps just before it (after one, the novice may turn straight back), and
+    one step when it is near. There are none if too few episodes had one.
+    """
     if not 0 < observation_size(pool) <= _LARGEST_OBSERVATION:
         return []
-    reckless = [stage.explore(pool, _RECKLESS_TEMPERATURE) for stage in stages]
-    alone = stages[-1].play(RuleMaker(pool).baselines()[:1])
-    return hazard_conditions(reckless, bool(alone.reports_success.any()))
+    pools = [stage.explore(pool, _RECKLESS_TEMPERATURE) for stage in stages]
+    reports_success = stages[-1].play(RuleMaker(pool).baselines()[:1]).reports_success.any()
+    endings = [ended_badly(pool, reports_success) for pool in pools]
+    if sum(each.sum() for each in endings) < _FEWEST_BAD_ENDINGS:
+        return []
+    steps_left = np.concatenate(
+        [
+            np.where(bad[pool.episodes], pool.lengths[pool.episodes] - pool.steps, np.inf)
+            for pool, bad in zip(pools, endings, strict=True)
+        ]
+    )
+    states = [pool.batch() for pool in pools]
+    observations = np.concatenate([each.vectors("observation") for each in states])
+    taken = np.concatenate([pool.actions for pool in pools])
+    next_step, soon = (
+        Hazard(observations, taken, steps_left <= horizon, states[0].actions)
+        for horizon in (1, _SOON)
+    )
+    return [Condition(next_step, -0.2, 2), Condition(soon, -0.3)]
 
 
 def _alarms(pool: Pool, hazards: list[Condition], home: Validation) -> list[Condition]:
@@ -97,7 +133,7 @@ def _alarms(pool: Pool, hazards: list[Condition], home: Validation) -> list[Cond
 
 
 @dataclass(frozen=True)
-class Cautious(Chooser, kind="cautious"):
+class Cautious(Chooser, kind="cautious", estimates=True):
     """Takes no risk where the simulation cannot speak for a shifted env.
 
     Attributes:
@@ -110,6 +146,12 @@ class Cautious(Chooser, kind="cautious"):
     is_blind: bool = False
 
     def __call__(
+        self, candidates: Sequence[CandidateRule], outcomes: Outcomes, returns: np.ndarray
+    ) -> tuple[int, str]:
+        index, reason = self._choose(candidates, outcomes, returns)
+        return index, f"{reason} {SIMULATED}"
+
+    def _choose(
         self, candidates: Sequence[CandidateRule], outcomes: Outcomes, returns: np.ndarray
     ) -> tuple[int, str]:
         means, (never, always) = returns.mean(axis=1), baseline_rows(candidates)
@@ -125,7 +167,7 @@ class Cautious(Chooser, kind="cautious"):
             return always, "One step can be fatal, and the observation would not show a new danger."
         if len(candidates) > 2:
             means[[never, always]] = -np.inf
-        reason = "No other guarded candidate did better in simulation."
+        reason = "It did best of the candidates that have a safety net."
         return best_index(means, candidates, outcomes), reason
 
 
@@ -164,4 +206,5 @@ def search_simulated(maker: RuleMaker, stages: Sequence[Validation]) -> Search:
         parts.append(stage.play(candidates))
     is_numbered = isinstance(stages[-1].rollouts.example.observation_space, spaces.Discrete)
     chooser = Cautious(len(stages[-1].seeds), is_blind=is_numbered and bool(hazards))
-    return Search(candidates, Outcomes.joined(parts), chooser)
+    seeds = [seed for stage in stages for seed in stage.seeds]
+    return Search(candidates, Outcomes.joined(parts), chooser, seeds)

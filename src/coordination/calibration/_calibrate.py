@@ -1,25 +1,21 @@
 """`calibrate`: choosing a rule on validation levels, with the real expert."""
 
-import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Unpack
 
-from coordination._checks import (
-    check_count,
-    check_expert_given,
-    check_non_negative,
-    check_seeds,
-    check_share,
-)
-from coordination.calibration import _auto
+from coordination._checks import check_count, check_expert_given, check_seeds, check_share
+from coordination._prices import Prices
 from coordination.calibration._candidates import (
     PERCENTILES,
     CalibrationWarning,
     CandidateRule,
     RuleMaker,
+    baseline_rows,
+    baselines_like,
     check_percentiles,
+    learns_from_expert,
     listed_scores,
     made_scores,
     state_scores,
@@ -28,14 +24,13 @@ from coordination.calibration._candidates import (
     with_samples,
 )
 from coordination.calibration._certificate import CheapestCertified, check_levels_differ
-from coordination.calibration._choice import BestEstimate, BestReturn
+from coordination.calibration._choice import HEAT_SHARE, BestEstimate, BestReturn, Search, ranked
 from coordination.calibration._learning import LearningRun
-from coordination.calibration._race import play_within_cap
-from coordination.calibration._rate import TOLERANCE, NearestRate, refined
-from coordination.calibration._result import Calibration, Search
+from coordination.calibration._rate import TOLERANCE, NearestRate, nearest_rate
+from coordination.calibration._result import Calibration
 from coordination.calibration._validation import Validation
-from coordination.core import Episodes
 from coordination.experts import Spending
+from coordination.learning import PRICE_RANGE
 from coordination.rollouts import EnvSource, Pool, Rollouts, RunOptions, check_pool
 from coordination.rules import (
     AutoSettings,
@@ -48,9 +43,13 @@ from coordination.rules import (
     make_score,
 )
 
-# Of the expert's calls, for fitting scores that are then played on the same levels.
+# Of the levels, for learning. A certificate needs more to judge on.
+_SEEN_SHARE, _SEEN_SHARE_TO_CERTIFY = 1 / 2, 1 / 3
+# Of the expert's calls, for learning scores whose thresholds are then all played.
 _FITTING_SHARE = 0.5
-_MOST_RECORDED_EPISODES = 128
+_KEPT_OF_A_SCORE = 3
+# An expert that fails on this share of the requests is reported in a warning.
+_MANY_FAILURES = 0.05
 
 Goal = NearestRate | CheapestCertified | None
 
@@ -78,40 +77,65 @@ def calibrate(
     settings: AutoSettings | None = None,
     **options: Unpack[RunOptions],
 ) -> Calibration:
-    """Play a rule at each percentile of the pool's scores, and choose the best after cost.
+    """Play candidate rules with the expert on validation levels, and choose the best after cost.
+
+    A score that learns anything from the validation levels, as "auto" does, learns on half of them.
+    All candidates are then chosen and reported on the other half.
 
     Args:
-        make_env: The validation levels. Keep `seeds` apart from those of the test.
+        pool: The states that the novice visits in its training env, from `explore`.
+        make_env: The validation env: a Gymnasium id, or a function that makes an env or vector env.
+        novice: The policy that asks for help.
+        expert: Whoever answers: a function, a model, or an object with `act`.
+        seeds: One for each validation level. Keep them apart from those of the test.
         score: "auto", a score (see `fit_score`), or a list of scores of which the best wins.
-            "auto" and "disagreement" first learn from the expert on these levels.
-        cost: Of each request. "auto" looks for rules that suit this cost or, if it is 0, costs up
-            to what the expert earns a step.
-        budget, hand_over_after, min_expert_steps: Given to every candidate; see `HelpRule`.
-        help_rate: Choose the rule that has this help rate instead.
+        cost: The price of a request, in units of reward. "auto" looks for rules that suit this
+            cost or, if it is 0, costs up to what the expert earns a step.
+        switch_cost: Charged each time control passes between novice and expert.
+        percentiles: Of each score over the pool. Each gives one candidate's threshold.
+        score_temperature: Divides the logits before they are scored.
+        budget: The most expert steps in an episode, for every candidate.
+        hand_over_after: At this many sightings of one observation, the expert finishes the episode.
+        min_expert_steps: The expert acts at least this long once asked.
+        help_rate: Choose instead the rule that asks on this share of the steps.
         min_success: Choose instead the rule with the fewest requests whose success rate is
-            certified to be at least this, with `confidence`. Raises `NotCertifiedError` if none.
+            certified to be at least this.
+        confidence: Of that certificate: it is wrong with a chance of at most `1 - confidence`.
         success_return: Count an episode as a success if the env's return is at least this, in the
-            pool too. By default `info["is_success"]` tells, or else a positive return.
+            pool too. By default `info["is_success"]` or `info["success"]` tells, or else a
+            positive return.
         max_expert_calls: Never call the expert more often than this.
         settings: How "auto" and "disagreement" learn.
+        **options: How episodes are played; see `RunOptions`.
+
+    Returns:
+        The chosen rule, with the figures of every candidate.
+
+    Raises:
+        NotCertifiedError: If no rule can be certified to reach `min_success`.
     """
     pool = check_pool(pool).judged(success_return)
     maker = RuleMaker(pool, budget, hand_over_after, min_expert_steps)
-    check_non_negative("cost", cost)
-    check_non_negative("switch_cost", switch_cost)
-    given, seeds = listed_scores(score), check_seeds(seeds)
+    prices, given, seeds = Prices(cost, switch_cost), listed_scores(score), check_seeds(seeds)
     goal = _goal(help_rate, min_success, confidence, seeds)
-    scores = None if given == ["auto"] else made_scores(given, score_temperature)
+    scores = [] if given == ["auto"] else made_scores(given, score_temperature)
     percentiles = check_percentiles(percentiles)
-    if scores is None and (score_temperature != 1 or percentiles != list(PERCENTILES)):
+    if not scores and (score_temperature != 1 or percentiles != list(PERCENTILES)):
         message = "'auto' ignores percentiles= and score_temperature=. Name a score to use them."
         warnings.warn(message, CalibrationWarning, stacklevel=2)
-    if settings is not None and scores is not None and not any(map(_is_to_be_learned, scores)):
+    if settings is not None and scores and not any(map(_is_to_be_tuned, scores)):
         raise ValueError("settings= is for 'auto' and 'disagreement'. Leave it out.")
+    if not scores and isinstance(goal, NearestRate):
+        scores = [make_score("disagreement"), *state_scores(pool)]
+    settings = _settings_for(scores, check_settings(settings))
     if max_expert_calls is not None:
         max_expert_calls = check_count("max_expert_calls", max_expert_calls)
     check_expert_given(expert)
 
+    # A certificate must not count one lucky answer, or one call that did not fail, many times.
+    may_fail = bool(options.get("expert_timeout")) or options.get("on_expert_error") == "ignore"
+    if min_success is not None and may_fail and hasattr(expert, "act_batch"):
+        options["batch_size"] = 1
     spending = Spending(max_expert_calls=max_expert_calls)
     with Rollouts(
         make_env,
@@ -120,16 +144,24 @@ def calibrate(
         options,
         label="Calibrating",
         spending=spending,
-        reuse_answers=True,
+        reuse_answers=min_success is None,
+        remember=min_success is None,
     ) as rollouts:
-        validation = Validation(rollouts, seeds, success_return)
-        validation.check_fits(pool)
-        run = LearningRun(validation, maker, check_settings(settings), cost, switch_cost)
+        seen = unseen = Validation(rollouts, seeds, success_return)
+        seen.check_fits(pool)
+        if learns := not scores or any(map(_uses_levels, scores)):
+            seen, unseen = seen.split(
+                _SEEN_SHARE if min_success is None else _SEEN_SHARE_TO_CERTIFY
+            )
+        run = LearningRun(seen, unseen, maker, settings, prices)
         search = _search(run, scores, percentiles, goal)
-        if isinstance(goal, CheapestCertified):
-            check_levels_differ(validation, pool, search.outcomes)
-    tuned = Calibration(search, cost, switch_cost, spending.expert_calls, spending.env_steps)
-    if doubt := _doubt(tuned, search, validation):
+    tuned = Calibration(search, prices, spending.expert_calls, spending.env_steps)
+    doubts = [_doubt(tuned, search, success_return)]
+    if may_fail and tuned._unanswered >= _MANY_FAILURES:
+        doubts.append(f"{tuned._silence()} Raise expert_timeout, or look at the expert's errors.")
+    if learns and seen.seeds == unseen.seeds:
+        doubts.append("With one seed, the rule was judged on the level that it learned. Give more.")
+    for doubt in filter(None, doubts):
         warnings.warn(doubt, CalibrationWarning, stacklevel=2)
     return tuned
 
@@ -146,96 +178,107 @@ def _goal(
     return CheapestCertified(min_success, confidence)
 
 
-def _needs_answers(score: Score) -> bool:
-    return isinstance(score, BuiltinScore) and score.needs_answers and not score._is_fitted
+def _uses_levels(score: Score) -> bool:
+    return learns_from_expert(score) or (isinstance(score, BuiltinScore) and score.tuned_on_levels)
 
 
-def _is_to_be_learned(score: Score) -> bool:
-    return isinstance(score, Disagreement) and _needs_answers(score)
+def _is_to_be_tuned(score: Score) -> bool:
+    return isinstance(score, Disagreement) and learns_from_expert(score)
 
 
-def _search(
-    run: LearningRun, scores: list[Score] | None, percentiles: list[float], goal: Goal
-) -> Search:
-    """`scores` are None for "auto"."""
-    validation, maker = run.validation, run.maker
-    if scores is None and goal is None:
-        return _auto.search(run)
-    if scores is None and isinstance(goal, NearestRate):
-        scores = [make_score("disagreement"), *state_scores(maker.pool)]
-    if isinstance(goal, CheapestCertified) and (scores is None or any(map(_needs_answers, scores))):
-        # A certificate holds only on levels that had no say in which candidates there are.
-        third = len(validation.seeds) // 3
-        if not third:
-            raise ValueError(
-                "This score learns on a third of the seeds and certifies on the rest. Give more."
-            )
-        run = run.on(validation.seeds[:third])
-        validation.seeds = validation.seeds[third:]
-
-    if scores is None:
-        with validation.spending_at_most(_FITTING_SHARE):
-            run.learn()
-        candidates = [*_auto.learned_candidates(run), *maker.baselines()]
-    else:
-        if learned := next(filter(_is_to_be_learned, scores), None):
-            run = run.on(run.validation.seeds, _settings_for(learned, run.settings))
-            is_alone = len(scores) == 1 and goal is None
-            with validation.spending_at_most(1 if is_alone else _FITTING_SHARE):
-                can_go_on = run.learn()
-            if is_alone and not can_go_on:
-                return run.estimate()
-        grids = _grids(run, scores, percentiles)
-        if isinstance(goal, NearestRate):
-            grids = refined(grids, goal.target, validation, maker.pool)
-        candidates = with_baselines(grids)
-    if goal is not None:
-        return Search(candidates, validation.play(candidates), goal)
-    return Search(*play_within_cap(validation, candidates, run.cost, run.switch_cost), BestReturn())
-
-
-def _settings_for(score: Any, settings: AutoSettings) -> AutoSettings:
+def _settings_for(scores: list[Any], settings: AutoSettings) -> AutoSettings:
+    """A named "disagreement" needs no gain, and may have a size of its own."""
+    if (score := next(filter(_is_to_be_tuned, scores), None)) is None:
+        return settings
     is_default = score.hidden_units == AutoSettings.hidden_units
-    units = settings.hidden_units if is_default else score.hidden_units
-    return replace(settings, gain=False, hidden_units=units)
+    return replace(
+        settings, gain=False, hidden_units=(settings if is_default else score).hidden_units
+    )
 
 
-def _grids(
-    run: LearningRun, scores: list[Score], percentiles: list[float]
-) -> list[list[CandidateRule]]:
-    """Each score is fitted on the pool or, if it needs answers, on steps with the expert."""
-    rollouts, pool = run.validation.rollouts, run.maker.pool
-    plain = [fitted(score, pool) for score in scores if not _needs_answers(score)]
-    pool = with_samples(pool, rollouts.novice, plain, rollouts.example)
-    ready: list[tuple[Score, Any]] = []
-    helped = None
+def _search(run: LearningRun, scores: list[Score], percentiles: list[float], goal: Goal) -> Search:
+    """No `scores` means "auto". Whatever can fail without the expert is tried before it is paid."""
+    unseen, maker, rollouts = run.unseen, run.maker, run.unseen.rollouts
+    scores = [s if learns_from_expert(s) else fitted(s, maker.pool) for s in scores]
+    plain = [score for score in scores if not learns_from_expert(score)]
+    pool = with_samples(maker.pool, rollouts.novice, plain, rollouts.example)
     for score in scores:
-        if _is_to_be_learned(score):
-            ready.append((run.disagreement, run.experience))
-        elif _needs_answers(score):
-            helped = helped or _helped_at_random(run)
-            ready.append((fitted(score, helped), helped))
-        else:
-            ready.append((plain.pop(0), pool))
-    return threshold_grids([s for s, _ in ready], [own for _, own in ready], percentiles, run.maker)
+        score.check_actions(pool.batch().actions)
+    if isinstance(goal, CheapestCertified):
+        is_capped = rollouts.spending.max_expert_calls is not None
+        goal = replace(goal, planned=len(unseen.seeds) if is_capped else None)
+        if len(plain) < len(scores) or not scores:
+            goal.check_possible(3, len(unseen.seeds))  # At least one rule, and the two baselines.
+    if run.seen is not unseen or goal is not None:
+        # Each score reads two levels without asking. That also starts any worker processes.
+        rehearsed = [baselines_like(maker.rule(Condition(score, 0)))[0] for score in plain]
+        alone = run.seen.play([*rehearsed, maker.baselines()[0]], levels=2)
+        if isinstance(goal, CheapestCertified):
+            check_levels_differ(unseen, pool, alone.select((slice(None), slice(1))))
+    if not scores and goal is None:
+        return run.auto()
+    if len(scores) == 1 and _is_to_be_tuned(scores[0]) and goal is None and not run.learn():
+        return run.estimate()
+
+    if scores:
+        # The learners share their calls out evenly.
+        shares = (
+            _FITTING_SHARE / (len(scores) - len(plain) - _FITTING_SHARE * n)
+            for n in range(len(scores))
+        )
+        grids = threshold_grids(
+            scores, lambda s: _prepared(s, run, pool, shares), percentiles, maker
+        )
+    else:
+        with run.seen.spending_at_most(_FITTING_SHARE):
+            run.learn()
+        grids = [[run.candidate(way) for way in run.tuner.ways()]]
+    if isinstance(goal, NearestRate):
+        return nearest_rate(grids, goal, unseen, pool)
+    candidates = with_baselines(grids)
+    if goal is None:
+        return _best_return(unseen, candidates, run.prices)
+    goal.check_possible(len(candidates), len(unseen.seeds))
+    outcomes = unseen.play(candidates)
+    check_levels_differ(unseen, pool, outcomes)
+    return Search(candidates, outcomes, goal, unseen.seeds[: outcomes.episodes])
 
 
-def _helped_at_random(run: LearningRun) -> Episodes:
-    rule = run.maker.rule(Condition(make_score("random"), 0.5))
-    pool, seeds = run.maker.pool, run.validation.seeds[:_MOST_RECORDED_EPISODES]
-    if len(pool) < pool.lengths.sum():  # It is a sample, to bound memory. Record no more than it.
-        seeds = seeds[: math.ceil(len(pool) / pool.lengths.mean())]
-    with run.validation.spending_at_most(_FITTING_SHARE):
-        return run.validation.rollouts.record([rule], seeds)[1][0]
+def _prepared(
+    score: Score, run: LearningRun, pool: Pool, shares: Iterator[float]
+) -> tuple[Score, Any]:
+    """The fitted score, and the steps that its percentiles are taken over."""
+    if not learns_from_expert(score):
+        return score, run.seen.explore(like=pool) if _uses_levels(score) else pool
+    with run.seen.spending_at_most(next(shares)):
+        if not _is_to_be_tuned(score):
+            return run.fitted_on_answers(score)
+        if not run.tuner.experience.episodes:
+            run.learn()
+        return run.tuner.disagreement, run.tuner.experience
 
 
-def _doubt(tuned: Calibration, search: Search, validation: Validation) -> str | None:
+def _best_return(validation: Validation, candidates: list[CandidateRule], prices: Prices) -> Search:
+    """If the calls do not suffice for all levels, only each score's best few go on after a heat."""
+    with validation.spending_at_most(HEAT_SHARE):
+        heat = validation.play(candidates)
+    if 0 < heat.episodes < HEAT_SHARE * len(validation.seeds):
+        always = heat.select(baseline_rows(candidates)[1])
+        cost = prices.cost or 0.5 * abs(always.env_returns.mean()) / always.lengths.mean()
+        order = ranked(candidates, heat, [cost * each for each in PRICE_RANGE], prices.switch_cost)
+        labels = {each.label for each in candidates}
+        kept = [[c for c in order if c.label == label][:_KEPT_OF_A_SCORE] for label in labels]
+        candidates = [c for c in candidates if c.baseline or any(c in best for best in kept)]
+    return Search.of(candidates, validation.play(candidates), BestReturn(), validation.seeds)
+
+
+def _doubt(tuned: Calibration, search: Search, success_return: float | None) -> str | None:
     """Why the result should not be taken at face value."""
     chooser = search.chooser
-    if validation.is_cut_short or chooser == BestEstimate(0):
+    if chooser == BestEstimate(0):
         return (
             f"The expert's {tuned.expert_calls} calls ran out before the candidates could be "
-            "compared, so the rule is a guess and its figures mean little. Raise max_expert_calls."
+            "compared, so the rule is a guess and its figures are unknown. Raise max_expert_calls."
         )
     if isinstance(chooser, NearestRate):
         if abs(tuned.best.help_rate - chooser.target) <= TOLERANCE:
@@ -246,7 +289,8 @@ def _doubt(tuned: Calibration, search: Search, validation: Validation) -> str | 
             "force requests."
         )
     if isinstance(chooser, CheapestCertified):
-        if validation.success_return is not None or not search.outcomes.successes.all():
+        is_guessed = success_return is None and not search.outcomes.reports_success.all()
+        if not (is_guessed and search.outcomes.successes.all()):
             return None
         return (
             "Every episode of every candidate counts as a success. If a positive return does "

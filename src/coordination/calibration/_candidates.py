@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -141,32 +141,50 @@ def made_scores(scores: Sequence[Any], temperature: float) -> list[Score]:
     return [make_score(s, temperature=temperature) if takes_temperature(s) else s for s in made]
 
 
+def learns_from_expert(score: Score) -> bool:
+    is_to_fit = isinstance(score, BuiltinScore) and not score._is_fitted
+    return is_to_fit and (score.needs_answers or score.takes_answers)  # type: ignore[attr-defined]
+
+
 def threshold_grids(
     scores: Sequence[Score],
-    steps: Sequence[RecordedSteps],
+    prepare: Callable[[Score], tuple[Score, RecordedSteps]],
     percentiles: Sequence[float],
     maker: RuleMaker,
 ) -> list[list[CandidateRule]]:
-    """For each score, a rule at each percentile over its own steps. A constant score gets none."""
-    found, errors = [], []
-    for score, own, label in zip(scores, steps, labels_of(scores), strict=True):
-        try:
-            thresholds = score.candidate_thresholds(own, percentiles)
-        except ConstantScoreError as error:
-            thresholds = []
-            errors.append(error)
-        found.append(
-            [CandidateRule(maker.rule(Condition(score, t)), p, label) for p, t in thresholds]
+    """For each score, a rule at each percentile. A constant score gets none.
+
+    Args:
+        prepare: Gives the fitted score, and the steps that its percentiles are taken over.
+    """
+    ready, grids, errors = list(scores), [list[CandidateRule]() for _ in scores], []
+    # Those that cost calls go last, so that an error in another wastes none.
+    for place in sorted(range(len(scores)), key=lambda place: learns_from_expert(scores[place])):
+        score, steps = prepare(scores[place])
+        ready[place], variants = (
+            score,
+            score.variants() if isinstance(score, BuiltinScore) else [score],
         )
+        try:
+            grids[place] = [
+                CandidateRule(maker.rule(Condition(variant, threshold)), percentile)
+                for variant in variants
+                for percentile, threshold in variant.candidate_thresholds(steps, percentiles)
+            ]
+        except ConstantScoreError as error:
+            errors.append(error)
     if len(errors) == len(scores):
         raise errors[0]
     for skipped in errors:
         warnings.warn(f"{skipped} It is left out.", CalibrationWarning, stacklevel=4)
-    return found
+    labelled = zip(grids, labels_of(ready), strict=True)
+    return [[each._replace(label=label) for each in grid] for grid, label in labelled]
 
 
-def conditions_at(score: Score, pool: Pool, percentiles: Sequence[float]) -> list[Condition]:
-    """None if the score is constant."""
+def conditions_at(
+    score: Score, pool: RecordedSteps, percentiles: Sequence[float]
+) -> list[Condition]:
+    """A condition at each percentile; an empty list if the score is constant."""
     try:
         return [Condition(score, t) for _, t in score.candidate_thresholds(pool, percentiles)]
     except ConstantScoreError:

@@ -1,145 +1,186 @@
-"""Learning on the validation levels, by letting `HelpRule.learning()` play them again and again."""
+"""Learning from the expert on one part of the validation levels, and `auto`."""
 
-import itertools
 import math
 from dataclasses import replace
 
 import numpy as np
 
 from coordination._prices import Prices
-from coordination.calibration._candidates import CandidateRule, RuleMaker
-from coordination.calibration._choice import BestEstimate
-from coordination.calibration._result import Search
-from coordination.calibration._validation import Validation
-from coordination.rollouts import Outcomes
-from coordination.rules import (
-    ALWAYS,
-    ARMS,
-    FIRST_GUESS,
-    NEVER,
-    AutoSettings,
-    Condition,
-    Disagreement,
-    ExactStall,
-    Experience,
-    Gain,
-    Learning,
+from coordination.calibration._candidates import (
+    CandidateRule,
+    RuleMaker,
+    conditions_at,
+    doubt_scores,
 )
+from coordination.calibration._choice import (
+    HEAT_SHARE,
+    BestEstimate,
+    Search,
+    SimplestNearBest,
+    best_in_turn,
+    ranked,
+)
+from coordination.calibration._validation import Validation, states_in_memory
+from coordination.core import Episodes
+from coordination.rollouts import Outcomes
+from coordination.rules import AutoSettings, Condition, Score, Tuner, fit_score, fitted, make_score
 
 _FEWEST_SEEDS_COUNTED = 64
-# Of the env steps, for learning. Of the calls, the plays that follow take about twice as many.
+# Of the env steps, for learning.
 _STEP_SHARE = 0.4
-_CALL_SHARE = 1 / 3
-_MEASURES_OF_HELP = ("requests", "answers", "switches", "priced_requests", "prices")
+# A race is held if the first pass took at most the first share of the calls. Further passes then
+# get the second share of the rest.
+_CHEAP_PASS, _FURTHER_PASSES = 1 / 4, 1 / 3
+# With momentum, or a price on switching, one expert step at a time may be too few.
+_LONG_REQUEST = 8
+# In case the expert cannot be predicted at all, the novice's own doubt also enters.
+_DOUBT_PERCENTILES = (10, 30, 50, 70)
+_LEVELS_A_FINALIST = 2
 
 
 class LearningRun:
-    """One calibration's learning.
-
-    Attributes:
-        held_out: Every fourth level. They are left unseen, so that a model which has only learned
-            the others by heart is found out.
-        max_steps: The env steps that the whole calibration aims to stay under.
-    """
+    """Learns on the levels of `seen`. What it has learned is judged on those of `unseen` alone."""
 
     def __init__(
         self,
-        validation: Validation,
+        seen: Validation,
+        unseen: Validation,
         maker: RuleMaker,
         settings: AutoSettings,
-        cost: float,
-        switch_cost: float,
+        prices: Prices,
     ) -> None:
-        self.validation, self.maker, self.settings = validation, maker, settings
-        self.cost, self.switch_cost = cost, switch_cost
-        self.held_out = validation.seeds[3::4]
-        self.seen = [seed for place, seed in enumerate(validation.seeds) if place % 4 != 3]
-        self.max_steps = settings.steps_per_seed * max(len(validation.seeds), _FEWEST_SEEDS_COUNTED)
-        self.experience = Experience(settings, is_tuning=True, cost=cost)
-        # One entry for each episode of the experience's record.
+        self.seen, self.unseen, self.maker = seen, unseen, maker
+        self.settings, self.prices = settings, prices
+        self.tuner, self._spending = Tuner(settings, prices.cost), seen.rollouts.spending
+        counted = max(len(seen.seeds) + len(unseen.seeds), _FEWEST_SEEDS_COUNTED)
+        self._max_steps = settings.steps_per_seed * counted
+        # For each episode that counts with the tuner: its seed, and how it went.
+        self._seeds: list[int] = []
         self._outcomes = Outcomes.blank(1, 0).select(0)
 
-    def on(self, seeds: list[int], settings: AutoSettings | None = None) -> "LearningRun":
-        """A new run, on these levels."""
-        validation, settings = self.validation.on(seeds), settings or self.settings
-        return LearningRun(validation, self.maker, settings, self.cost, self.switch_cost)
-
     def learn(self) -> bool:
-        """Says whether there are calls left to play the candidates on every level."""
-        before = self.validation.calls_left
-        self._play(self.seen, _STEP_SHARE * self.max_steps)
-        return self.validation.calls_left >= (1 - _CALL_SHARE) * before
+        """Let the learning rule play. Returns whether enough calls are left for a race."""
+        seeds, before = self.seen.seeds, self._spending.expert_calls
+        until = self._spending.env_steps + _STEP_SHARE * self._max_steps
+        self.seen.rollouts.expect(self.settings.passes * len(seeds))
+        self._learn_on(seeds, until)
+        spent, left = self._spending.expert_calls - before, self.seen.calls_left
+        can_race = spent <= _CHEAP_PASS * (spent + left)
+        if left > spent and self._spending.env_steps < until:
+            # Without a race, the unseen levels still need about what the first pass took.
+            with self.seen.spending_at_most(_FURTHER_PASSES if can_race else 1 - spent / left):
+                self._learn_on(seeds * (self.settings.passes - 1), until)
+        return can_race
 
-    def _play(self, seeds: list[int], max_steps: float) -> None:
-        rollouts, spending = self.validation.rollouts, self.validation.rollouts.spending
-        upcoming, left = itertools.cycle(seeds), self.settings.passes * len(seeds)
-        last_step, steps_each, calls_each = spending.env_steps + max_steps, 0.0, 0.0
-        rollouts.expect(left)
-        while left and self.validation.calls_left and spending.env_steps < last_step:
-            size = min(self.experience.episodes_until_update, len(seeds), left)
-            if not steps_each and math.isfinite(self.validation.calls_left):
-                size = 1  # It is not yet known how far the calls will go.
-            for room, each in (
-                (last_step - spending.env_steps, steps_each),
-                (self.validation.calls_left, calls_each),
-            ):
-                if room < size * each:
-                    size = max(int(room / each), 1)
-            before = replace(spending)
-            self._play_round(list(itertools.islice(upcoming, size)))
-            steps_each = (spending.env_steps - before.env_steps) / size
-            calls_each = (spending.expert_calls - before.expert_calls) / size
-            left -= size
+    def _learn_on(self, seeds: list[int], until: float) -> None:
+        rollouts, tuner = self.seen.rollouts, self.tuner
+        most = len(set(seeds))  # Within a round, a seed would only repeat its episode.
+        for group in self.seen.groups(seeds, until, lambda: min(tuner.round_size, most)):
+            refused, rule = self._spending.refused, self.maker.rule(tuner.condition)
+            played = rollouts.play([rule], group, prices=self.prices).select(0)
+            # An episode in which the calls ran out gives its answers, but no figures.
+            counts = (played.answers >= played.requests) | (self._spending.refused == refused)
+            tuner.take_round(rollouts.learned_rule, counts)
+            self._seeds += [seed for seed, kept in zip(group, counts, strict=True) if kept]
+            self._outcomes = Outcomes.joined([self._outcomes, played.select(counts)])
 
-    def _play_round(self, seeds: list[int]) -> None:
-        rollouts = self.validation.rollouts
-        rule, refused = (
-            self.maker.rule(Condition(Learning(self.experience), 0.0)),
-            rollouts.spending.refused,
-        )
-        outcomes = rollouts.play([rule], seeds, prices=Prices(self.cost, self.switch_cost))
-        outcomes = outcomes.judged(self.validation.success_return).select(0)
-        score = rollouts.learned_rule.conditions[0].score
-        assert isinstance(score, Learning)
-        experience = score.experience
-        if experience.learned_from < experience.episodes:
-            experience = experience.updated()
-        # An episode in which the calls ran out gives its answers, but says nothing of its arm.
-        counts = (outcomes.answers == outcomes.requests) | (rollouts.spending.refused == refused)
-        kept = np.concatenate([np.ones(len(self._outcomes.lengths), dtype=bool), counts])
-        self._outcomes = Outcomes.joined([self._outcomes, outcomes]).select(kept)
-        self.experience = replace(experience, record=experience.record.take(kept))
+    def fitted_on_answers(self, score: Score) -> tuple[Score, Episodes]:
+        """For a gate that is fitted on recordings: two rounds of DAgger, in as many passes.
 
-    @property
-    def disagreement(self) -> Disagreement:
-        if self.experience.model is None:
-            raise ValueError(
-                "The expert gave no answer, so there is nothing to learn from. Check the expert, "
-                "and allow it some steps with budget= and max_expert_calls=."
+        The first pass asks at random. The others are played by the gate, at several thresholds.
+        """
+        seen, recorded = self.seen, list[Episodes]()
+        steps = min(_STEP_SHARE * self._max_steps, states_in_memory(self.maker.pool))
+        conditions, start = [Condition(make_score("random"), 0.5)], self._spending.env_steps
+        for share in (1 / 3, 1):
+            rules = [self.maker.rule(each) for each in conditions]
+            with seen.spending_at_most(share):
+                for group in seen.groups(seen.seeds, start + share * steps):
+                    outcomes, parts = seen.rollouts.record(rules, group)
+                    successes = outcomes.judged(seen.success_return).successes
+                    recorded += [
+                        replace(e, successes=s) for e, s in zip(parts, successes, strict=True)
+                    ]
+            episodes = Episodes.joined(recorded)
+            gate = fitted(score, episodes)
+            grid = conditions_at(gate, episodes, ())
+            places = np.linspace(1, len(grid) - 1, max(self.settings.passes - 1, 1), dtype=int)
+            conditions = [grid[place] for place in np.unique(places)]
+        return gate, episodes
+
+    def candidate(self, way: int, expert_steps: int = 1) -> CandidateRule:
+        """One of the tuner's ways of asking, as a rule that no longer learns or explores."""
+        return CandidateRule(self.maker.rule(*self.tuner.conditions(way, expert_steps)))
+
+    def auto(self) -> Search:
+        """Learn, and then race the most promising rules: a heat on some levels, a final on all."""
+        maker, unseen, tuner = self.maker, self.unseen, self.tuner
+        doubts = [
+            CandidateRule(maker.rule(condition), percentile)
+            for name in doubt_scores(maker.pool)[-1:]
+            for percentile, condition in zip(
+                _DOUBT_PERCENTILES,
+                conditions_at(fit_score(name, maker.pool), maker.pool, _DOUBT_PERCENTILES),
+                strict=False,
             )
-        return Disagreement.of(self.experience.model)
+        ]
+        if not self.learn():
+            return self.estimate()
 
-    def candidate(self, arm: int, expert_steps: int = 1) -> CandidateRule:
-        """The arm as a rule that no longer learns or explores."""
-        score = self.disagreement
-        if ARMS[arm].score == "gain":
-            score = Gain.of(score.model)
-        conditions = [Condition(score, -self.experience.threshold(arm), expert_steps)]
-        if ARMS[arm].guarded:
-            conditions.append(Condition(ExactStall(), 0.5 - self.settings.patience))
-        return CandidateRule(self.maker.rule(*conditions))
+        # No more finalists than the levels can tell apart.
+        count = min(max(len(unseen.seeds) // _LEVELS_A_FINALIST, 2), self.settings.finalists)
+        ways = tuner.ways()
+        favourites = [ways[place] for place in best_in_turn(tuner.promise())]
+        learned = [self.candidate(way) for way in favourites[: 2 * count]]
+        firsts = {tuner.score_of(way): way for way in reversed(favourites)}
+        entrants = [
+            *learned,
+            *(self.candidate(way, _LONG_REQUEST) for way in firsts.values()),
+            *doubts,
+        ]
+        halfway = (self._spending.env_steps + self._max_steps) / 2
+        with unseen.spending_at_most(HEAT_SHARE):
+            heat = unseen.play(entrants, math.ceil(HEAT_SHARE * len(unseen.seeds)), halfway)
+        order = ranked(entrants, heat, tuner.prices, self.prices.switch_cost)
+        finalists = list(dict.fromkeys([*learned[: count // 2], *order]))[:count]
+        finalists += [each for each in order if each in doubts][:1]
+
+        # Play each rule with and without the loop guard. The guard stays only if it clearly helps.
+        plain = [each._replace(rule=maker.rule(each.rule.conditions[0])) for each in finalists]
+        candidates = [*dict.fromkeys([*finalists, *plain]), *maker.baselines()]
+        unseen.rollouts.expect(len(candidates) * (len(unseen.seeds) - heat.episodes))
+        outcomes = unseen.play(candidates, until=self._max_steps)
+        if not outcomes.episodes:
+            return self.estimate()
+        return Search.of(candidates, outcomes, SimplestNearBest(), unseen.seeds)
 
     def estimate(self) -> Search:
-        """Spend what calls are left on learning, and judge the arms by those very episodes."""
-        self._play([*self.held_out, *self.seen], (1 - _STEP_SHARE) * self.max_steps)
-        record, baselines = self.experience.record, self.maker.baselines()
-        arms = [arm for arm in np.unique(record.arms).tolist() if arm > NEVER]
-        if not arms:
-            unknown = Outcomes._make(np.full((3, 1), np.nan) for _ in Outcomes._fields)
-            return Search([self.candidate(FIRST_GUESS), *baselines], unknown, BestEstimate(0))
-        columns = {}
-        for name, values in self._outcomes._asdict().items():
-            means = record.estimates(values.astype(float), of_help=name in _MEASURES_OF_HELP)
-            columns[name] = means[[*arms, NEVER, ALWAYS], None]
-        candidates = [*map(self.candidate, arms), *baselines]
-        return Search(candidates, Outcomes(**columns), BestEstimate(len(record.arms)))
+        """Go on learning on the unseen levels, and judge by each level's first episode alone."""
+        tuner, (never, always) = self.tuner, self.maker.baselines()
+        if self.unseen.calls_left:
+            self._learn_on(self.unseen.seeds, self._max_steps)
+        is_first = np.zeros(len(self._seeds), dtype=bool)
+        is_first[np.unique(self._seeds, return_index=True)[1]] = True
+        tuner.keep(is_first)
+        if not (tuner.episodes and tuner.always_asked.any() and (ways := tuner.played())):
+            return Search.guess([self.candidate(tuner.first_guess), never, always])
+
+        seeds = list(dict.fromkeys(self._seeds))
+        firsts = self._outcomes.select(is_first).judged(self.seen.success_return)
+        means = {
+            name: tuner.estimates(values.astype(float), of_help=name in ("requests", "switches"))[
+                :-2
+            ]
+            for name, values in firsts._asdict().items()
+        }
+        means["requests"] = np.minimum(means["requests"], means["lengths"])
+        for name in ("answers", "priced_requests", "prices"):
+            means[name] = means["requests"] * getattr(firsts, name).sum() / firsts.requests.sum()
+        # The baselines need no estimate: one was played as it is, and the other takes no calls.
+        baselines = self.seen.on(seeds).play([never]), firsts.select(tuner.always_asked)
+        columns = [
+            np.append(means[name], [getattr(each, name).mean() for each in baselines])[:, None]
+            for name in Outcomes._fields
+        ]
+        candidates = [*map(self.candidate, ways), never, always]
+        return Search(candidates, Outcomes(*columns), BestEstimate(len(seeds)), seeds)

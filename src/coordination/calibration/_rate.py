@@ -1,13 +1,15 @@
 """A rule that meets a target help rate on the validation levels."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from coordination.calibration._candidates import CandidateRule, with_baselines
-from coordination.calibration._choice import Chooser, best_index
+from coordination.calibration._choice import Chooser, Search, best_index
 from coordination.calibration._validation import Validation
 from coordination.rollouts import Outcomes, Pool
 from coordination.rules import reads_state_alone, replay
@@ -19,21 +21,25 @@ _MOST_ROUNDS = 4
 Play = Callable[[Sequence[CandidateRule]], Outcomes]
 
 
-def refined(
-    grids: list[list[CandidateRule]], target: float, validation: Validation, pool: Pool
-) -> list[list[CandidateRule]]:
+def nearest_rate(
+    grids: list[list[CandidateRule]], goal: "NearestRate", validation: Validation, pool: Pool
+) -> Search:
+    """Add thresholds to each score's grid until one has the target rate."""
     # Under a cap, this first play settles how many levels there are. Later ones need calls too.
     with validation.spending_at_most(0.3):
-        validation.play(with_baselines(grids))
-    states = validation.explore(like=pool)
+        levels = validation.play(with_baselines(grids)).episodes or 1
+    play = partial(validation.play, levels=levels)
+    states = validation.on(validation.seeds[:levels]).explore(like=pool)
     is_whole = len(states) == states.lengths.sum()
     found = []
-    for grid in filter(None, grids):
-        score = grid[0].rule.conditions[0].score
-        can_replay = reads_state_alone(score) or (is_whole and not score.uses_requests)
-        seen = replay(score, states) if can_replay else np.linspace(*_span(grid), 100)
-        found.append(_refine(grid, target, validation.play, seen))
-    return found
+    for whole in grids:
+        for score, part in itertools.groupby(whole, lambda each: each.rule.conditions[0].score):
+            grid = list(part)
+            can_replay = reads_state_alone(score) or (is_whole and not score.uses_requests)
+            seen = replay(score, states) if can_replay else np.linspace(*_span(grid), 100)
+            found.append(_refine(grid, goal.target, play, seen, levels))
+    candidates = with_baselines(found)
+    return Search.of(candidates, play(candidates), goal, validation.seeds)
 
 
 def _span(grid: Sequence[CandidateRule]) -> tuple[float, float]:
@@ -42,7 +48,7 @@ def _span(grid: Sequence[CandidateRule]) -> tuple[float, float]:
 
 
 def _refine(
-    grid: Sequence[CandidateRule], target: float, play: Play, seen: np.ndarray
+    grid: Sequence[CandidateRule], target: float, play: Play, seen: np.ndarray, levels: int
 ) -> list[CandidateRule]:
     """Add rules to one score's grid until one has the target rate.
 
@@ -56,13 +62,12 @@ def _refine(
     # Once thresholds are exhausted: the bracket's two thresholds, and each rule's tie share.
     tie: tuple[float, float] | None = None
     shares: list[float] = []
-    for round_number in range(_MOST_ROUNDS):
-        rates = play(bracketed).help_rate()
-        if (
-            np.abs(rates - target).min() <= TOLERANCE / 4
-            or rates.max() < target
-            or rates[0] > target
-        ):
+    for round_number in range(_MOST_ROUNDS + 1):
+        if (outcomes := play(bracketed)).episodes < levels:  # The calls ran out.
+            return [*grid, *(each for each in added if each not in bracketed[1:-1])]
+        rates = outcomes.help_rate()
+        is_met = np.abs(rates - target).min() <= TOLERANCE / 4
+        if is_met or round_number == _MOST_ROUNDS or not rates[0] <= target <= rates.max():
             break
         above = int(np.argmax(rates >= target))
         low, high = bracketed[above - 1], bracketed[above]

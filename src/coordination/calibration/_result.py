@@ -1,16 +1,23 @@
 """What calibration found, and its file format."""
 
-import math
-from collections.abc import Sequence
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
 
 from coordination._checks import check_non_negative, unknown_name
 from coordination._display import frame, html_table
 from coordination._files import PathLike, read_archive, reporting_damage, write_archive
-from coordination.calibration._candidates import CandidateRule, baseline_rows, with_baselines
-from coordination.calibration._choice import CHOOSERS, Chooser
+from coordination._prices import Prices
+from coordination.calibration._candidates import (
+    CalibrationWarning,
+    CandidateRule,
+    baseline_rows,
+    with_baselines,
+)
+from coordination.calibration._choice import CHOOSERS, Search, standard_error
 from coordination.rollouts import Outcomes
 from coordination.rules import HelpRule, OwnScores, decode_rule, encode_rule
 
@@ -19,20 +26,25 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 VERSION = 1
-_SETTINGS = ("cost", "switch_cost", "expert_calls", "env_steps")
-
-
-class Search(NamedTuple):
-    """The rules that were tried, how they did, and the way to choose among them."""
-
-    candidates: Sequence[CandidateRule]
-    outcomes: Outcomes
-    chooser: Chooser
 
 
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
-    """One rule and its results on the validation levels. `mean_return` is after help costs."""
+    """One rule and its results on the validation levels.
+
+    Attributes:
+        rule: The rule, ready to deploy.
+        score: The name of its first score.
+        percentile: The percentile that its threshold was taken from, if it was.
+        threshold: It asks when the score is under this.
+        mean_return: The mean return of an episode after the costs of help.
+        mean_env_return: The same before those costs.
+        mean_requests: The mean number of requests in an episode.
+        help_rate: Requests over steps.
+        success_rate: The share of episodes that succeeded.
+        baseline: "never" or "always" for the two baselines, and otherwise None.
+        estimated: Whether the figures are estimates, as in `Calibration.estimated`.
+    """
 
     rule: HelpRule
     score: str
@@ -43,8 +55,8 @@ class Candidate:
     mean_requests: float
     help_rate: float
     success_rate: float
-    #: "never" or "always", for the two baselines.
     baseline: str | None = None
+    estimated: bool = False
 
 
 class Calibration:
@@ -53,24 +65,29 @@ class Calibration:
     Episodes do not depend on the cost, so `at_cost` and `only` choose again without playing.
 
     Attributes:
+        cost: The price of a request that the rule was chosen for.
+        switch_cost: The price of a change of hands that it was chosen for.
+        seeds: The levels that the figures come from. Files of earlier releases list none.
+        estimated: Whether the figures were not measured by playing each rule with the expert. They
+            then come from a simulation or, under a cap, from the episodes of learning. If the
+            calls did not suffice even for that, they are NaN.
         expert_calls: How often the tuning called the expert. A remembered answer is no call.
         env_steps: The steps that it took in envs.
     """
 
-    def __init__(
-        self, search: Search, cost: float, switch_cost: float, expert_calls: int, env_steps: int
-    ) -> None:
-        self.cost = check_non_negative("cost", cost)
-        self.switch_cost = check_non_negative("switch_cost", switch_cost)
+    def __init__(self, search: Search, prices: Prices, expert_calls: int, env_steps: int) -> None:
+        self.cost, self.switch_cost = prices.cost, prices.switch_cost
+        self.seeds, self.estimated = list(search.seeds), search.chooser.estimates
         self.expert_calls, self.env_steps = expert_calls, env_steps
-        self._search = search
-        self._returns = search.outcomes.returns(self.cost, self.switch_cost)
-        self._index, self._reason = search.chooser(
-            search.candidates, search.outcomes, self._returns
-        )
+        self._search, self._prices, outcomes = search, prices, search.outcomes
+        self._returns = outcomes.returns(self.cost, self.switch_cost)
+        self._index, self._reason = search.chooser(search.candidates, outcomes, self._returns)
+        requests = outcomes.requests.sum()
+        self._unanswered = 1 - outcomes.answers.sum() / requests if requests else 0.0
 
     @property
     def rule(self) -> HelpRule:
+        """The chosen rule."""
         return self._search.candidates[self._index].rule
 
     @property
@@ -81,13 +98,22 @@ class Calibration:
     @property
     def explanation(self) -> str:
         """The chosen rule in words, and why it was chosen."""
-        return f"{self.rule.describe()} {self._reason}"
+        text = f"{self.rule.describe()} {self._reason}"
+        return f"{text} {self._silence()}" if self._unanswered >= 0.01 else text
+
+    def _silence(self) -> str:
+        return (
+            f"The expert answered {self._unanswered:.0%} of the requests late, with an error or "
+            "with 'you decide'. Those were charged, and the novice acted."
+        )
 
     @cached_property
     def candidates(self) -> list[Candidate]:
         """The rules that it was chosen from. The list ends with `never` and `always`."""
         outcomes = self._search.outcomes
-        rates = outcomes.help_rate()
+        rates, (never, always) = outcomes.help_rate(), baseline_rows(self._search.candidates)
+        if np.isnan(rates[always]):  # Nothing was played, but these two need no play.
+            rates[[never, always]] = 0, 1 if self.rule.budget is None else np.nan
         return [
             Candidate(
                 rule=each.rule,
@@ -95,6 +121,7 @@ class Calibration:
                 percentile=each.percentile,
                 threshold=each.rule.threshold,
                 baseline=each.baseline,
+                estimated=self.estimated,
                 mean_return=float(self._returns[index].mean()),
                 mean_env_return=float(outcomes.env_returns[index].mean()),
                 mean_requests=float(outcomes.requests[index].mean()),
@@ -114,49 +141,84 @@ class Calibration:
         """The expert alone, as far as a budget allows."""
         return self.candidates[baseline_rows(self._search.candidates)[1]]
 
-    def at_cost(self, cost: float, switch_cost: float | None = None) -> "Calibration":
-        """The calibration for another cost."""
-        switch_cost = self.switch_cost if switch_cost is None else switch_cost
-        return Calibration(self._search, cost, switch_cost, self.expert_calls, self.env_steps)
+    def at_cost(
+        self, cost: float, switch_cost: float | None = None, *, price_factor: float | None = None
+    ) -> "Calibration":
+        """Choose again for other prices, without playing.
+
+        Args:
+            cost: The price of a request whose answer names none.
+            switch_cost: The price of a change of hands; by default it stays.
+            price_factor: Multiplies the prices that answers named with `Answer(cost=)`. By default
+                they stay, as they would in `evaluate`, and a warning says so.
+
+        Returns:
+            A new calibration, with the same candidates.
+        """
+        prices = Prices(cost, self.switch_cost if switch_cost is None else switch_cost)
+        search, outcomes = self._search, self._search.outcomes
+        if price_factor is not None:
+            named = check_non_negative("price_factor", price_factor) * outcomes.prices
+            search = search._replace(outcomes=outcomes._replace(prices=named))
+        elif cost != self.cost and (priced := outcomes.priced_requests.sum()) > 0:
+            warnings.warn(
+                f"{priced / outcomes.requests.sum():.0%} of the answers named their own price, "
+                "which another cost does not change. Give price_factor= to scale those prices.",
+                CalibrationWarning,
+                stacklevel=2,
+            )
+        return Calibration(search, prices, self.expert_calls, self.env_steps)
 
     def only(self, score: str) -> "Calibration":
-        """The choice among one score's candidates. What was spent stays that of the whole."""
+        """Choose again among one score's candidates and the baselines.
+
+        Args:
+            score: Its name, as in `Candidate.score`.
+
+        Returns:
+            A new calibration. Its `expert_calls` and `env_steps` stay those of the whole.
+        """
         names = [None if each.baseline else each.score for each in self.candidates]
         if score not in names:
             known = dict.fromkeys(filter(None, names))
             raise ValueError(unknown_name("calibrated score", score, known))
-        candidates, outcomes, chooser = self._search
+        candidates, outcomes, chooser, seeds = self._search
         rows = [index for index, name in enumerate(names) if name == score]
         search = Search(
             with_baselines([[candidates[row] for row in rows]]),
             outcomes.select([*rows, *baseline_rows(candidates)]),
             chooser,
+            seeds,
         )
-        return Calibration(search, self.cost, self.switch_cost, self.expert_calls, self.env_steps)
+        return Calibration(search, self._prices, self.expert_calls, self.env_steps)
 
     def _doubt(self) -> str | None:
         """Why the chosen rule is not shown to beat both baselines, if it is not."""
         means = self._returns.mean(axis=1)
         baseline = max(baseline_rows(self._search.candidates), key=lambda row: means[row])
         gains = self._returns[self._index] - self._returns[baseline]
-        error = gains.std() / math.sqrt(max(len(gains) - 1, 1))
+        error = standard_error(gains)
         if gains.mean() > error + 1e-12 * abs(means[baseline]):
             return None
         name = self._search.candidates[baseline].baseline
         if self._index == baseline:
-            return (
-                f"The chosen rule is no better than the baseline of {name} asking: it is that "
-                f"baseline. At a cost of {self.cost:g}, no other candidate improves on it."
+            why = f"it is that baseline. At a cost of {self.cost:g}, no other rule improves on it"
+        elif self.estimated:
+            why = "their estimated returns are equal. Allow more calls, or use the baseline"
+        else:
+            why = (
+                f"it gains {gains.mean():.3g} ± {error:.2g} (standard error) on {len(gains)} "
+                "validation levels. Use more seeds, or the baseline"
             )
-        return (
-            f"The chosen rule is no better than the baseline of {name} "
-            f"asking: it gains {gains.mean():.3g} ± {error:.2g} (standard error) on "
-            f"{len(gains)} validation levels. Use more seeds, or the baseline."
-        )
+        return f"The chosen rule is no better than the baseline of {name} asking: {why}."
 
     def save(self, path: PathLike) -> None:
-        """Write every candidate and its outcomes atomically, without pickle."""
-        candidates, outcomes, chooser = self._search
+        """Write every candidate and its outcomes atomically, without pickle.
+
+        Args:
+            path: The file to write.
+        """
+        candidates, outcomes, chooser, _ = self._search
         arrays = {f"outcomes/{name}": array for name, array in outcomes._asdict().items()}
         # The rules of a grid share their score, and so its arrays.
         names: dict[int, str] = {}
@@ -167,13 +229,22 @@ class Calibration:
                 arrays[names.setdefault(id(array), f"rules/{len(names)}")] = array
             stored = {name: names[id(array)] for name, array in own.items()}
             entries.append(candidate._asdict() | {"rule": header, "arrays": stored})
-        header = {name: getattr(self, name) for name in _SETTINGS}
+        header = {"expert_calls": self.expert_calls, "env_steps": self.env_steps}
+        header |= vars(self._prices) | {"seeds": self.seeds}
         header |= {"chooser": {"kind": chooser.kind, **vars(chooser)}, "candidates": entries}
         write_archive(path, "calibration", VERSION, header, arrays)
 
     @classmethod
     def load(cls, path: PathLike, *, scores: OwnScores | None = None) -> Self:
-        """Read a saved calibration. Give your own `scores` again, as for `HelpRule.load`."""
+        """Read a saved calibration.
+
+        Args:
+            path: A file that `save` wrote.
+            scores: Your own scores again, as for `HelpRule.load`.
+
+        Returns:
+            The calibration, which chooses as it did.
+        """
         header, arrays = read_archive(path, "calibration", VERSION)
         with reporting_damage(path, "calibration"):
             stored = [
@@ -188,7 +259,9 @@ class Calibration:
             ]
             outcomes = Outcomes._make(arrays[f"outcomes/{name}"] for name in Outcomes._fields)
             chooser = CHOOSERS[header["chooser"].pop("kind")](**header["chooser"])
-            return cls(Search(candidates, outcomes, chooser), *(header[name] for name in _SETTINGS))
+            search = Search(candidates, outcomes, chooser, header.get("seeds", []))
+            prices = Prices(header["cost"], header["switch_cost"])
+            return cls(search, prices, header["expert_calls"], header["env_steps"])
 
     def _rows(self) -> list[dict[str, Any]]:
         return [
@@ -197,11 +270,19 @@ class Calibration:
         ]
 
     def to_frame(self) -> "pandas.DataFrame":
-        """A pandas table with one row a candidate. It needs the `pandas` extra."""
+        """The candidates as a table. It needs the `pandas` extra.
+
+        Returns:
+            A row for each candidate, with its fields and whether it was `chosen`.
+        """
         return frame(self._rows())
 
     def plot(self) -> "Figure":
-        """Each candidate's return against its help rate."""
+        """Draw each candidate's return against its help rate.
+
+        Returns:
+            A matplotlib figure, with returns before and after cost.
+        """
         from coordination._figures import calibration_figure
 
         rows = [row | {"score": row["baseline"] or row["score"]} for row in self._rows()]

@@ -1,11 +1,14 @@
 """`calibrate_simulated`: choosing a rule without the test env and without the real expert."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
-from coordination._checks import check_non_negative, check_seeds
-from coordination.calibration._auto_simulated import search_simulated
+import numpy as np
+
+from coordination._checks import check_seeds
+from coordination._prices import Prices
+from coordination.calibration._auto_simulated import SIMULATED, search_simulated
 from coordination.calibration._candidates import (
     PERCENTILES,
     CandidateRule,
@@ -17,12 +20,29 @@ from coordination.calibration._candidates import (
     with_baselines,
     with_samples,
 )
-from coordination.calibration._choice import BestReturn
-from coordination.calibration._result import Calibration, Search
+from coordination.calibration._choice import BestReturn, Search
+from coordination.calibration._result import Calibration
 from coordination.calibration._validation import Validation
 from coordination.policies import as_policy
-from coordination.rollouts import EnvSource, Pool, Rollouts, RunOptions, check_pool, explore_in
+from coordination.rollouts import (
+    EnvSource,
+    Outcomes,
+    Pool,
+    Rollouts,
+    RunOptions,
+    check_pool,
+    explore_in,
+)
 from coordination.rules import BuiltinScore, Score, fitted
+
+
+@dataclass(frozen=True)
+class BestSimulated(BestReturn, kind="best_simulated", estimates=True):
+    def __call__(
+        self, candidates: Sequence[CandidateRule], outcomes: Outcomes, returns: np.ndarray
+    ) -> tuple[int, str]:
+        index, reason = super().__call__(candidates, outcomes, returns)
+        return index, f"{reason} {SIMULATED}"
 
 
 def calibrate_simulated(
@@ -46,17 +66,31 @@ def calibrate_simulated(
 
     On the training env a weaker checkpoint plays the novice, and the novice plays the expert.
     The winning *percentile* is carried over to the novice's own pool, since two networks' raw
-    scores are not comparable. The candidates' figures are those of the simulation.
+    scores are not comparable. If the expert can be had at all, `calibrate` with a few hundred calls
+    gives a better rule.
 
     Args:
-        make_env: The training env. Keep `seeds` apart from the pool's.
+        pool: The states that the novice visits in its training env, from `explore`.
+        make_env: The training env: a Gymnasium id, or a function that makes an env or vector env.
+        novice: The policy that the rule is for.
         weaker: An earlier checkpoint of the novice, or a list of them. "auto" uses all of them;
             other scores use the first.
-        cost: The cost in the training env's terms.
+        seeds: One for each simulated episode. Keep them apart from the pool's.
+        score: "auto", a score (see `fit_score`), or a list of scores of which the best wins.
+        cost: The price of a request, in the training env's units of reward.
+        switch_cost: Charged each time control passes between novice and expert.
+        percentiles: Of each score over the pool. Each gives one candidate's threshold.
+        score_temperature: Divides the logits before they are scored.
+        budget: The most expert steps in an episode, for every candidate.
+        hand_over_after: At this many sightings of one observation, the expert finishes the episode.
+        min_expert_steps: The expert acts at least this long once asked.
+        **options: How episodes are played; see `RunOptions`.
+
+    Returns:
+        The chosen rule. The candidates' figures are the simulation's, and are marked `estimated`.
     """
     maker = RuleMaker(check_pool(pool), budget, hand_over_after, min_expert_steps)
-    check_non_negative("cost", cost)
-    check_non_negative("switch_cost", switch_cost)
+    prices = Prices(cost, switch_cost)
     checkpoints: Sequence[Any] = weaker if isinstance(weaker, list | tuple) else [weaker]
     if not checkpoints:
         raise ValueError("The list of weaker checkpoints is empty. Give at least one.")
@@ -78,7 +112,7 @@ def calibrate_simulated(
             search = _carry_percentile(maker, stages[0], stages[-1], scores, percentiles)
         else:
             search = search_simulated(maker, stages)
-    return Calibration(search, cost, switch_cost, 0, rollouts.spending.env_steps)
+    return Calibration(search, prices, 0, rollouts.spending.env_steps)
 
 
 def _carry_percentile(
@@ -91,7 +125,9 @@ def _carry_percentile(
     def grids(stage: Validation, pool: Pool, again: bool) -> list[list[CandidateRule]]:
         ready = [fitted(score, pool, again=again) for score in scores]
         pool = with_samples(pool, stage.rollouts.novice, ready, stage.rollouts.example)
-        return threshold_grids(ready, [pool] * len(ready), percentiles, replace(maker, pool=pool))
+        return threshold_grids(
+            ready, lambda score: (score, pool), percentiles, replace(maker, pool=pool)
+        )
 
     pool = maker.pool
     weak_pool, _ = explore_in(
@@ -110,4 +146,5 @@ def _carry_percentile(
         carried += second[: len(first)]
     if not played:
         raise ValueError("Each score is constant over one of the two pools. Use another score.")
-    return Search(with_baselines([carried]), weak.play(with_baselines([played])), BestReturn())
+    outcomes = weak.play(with_baselines([played]))
+    return Search(with_baselines([carried]), outcomes, BestSimulated(), weak.seeds)

@@ -34,6 +34,11 @@ class Outcomes(NamedTuple):
     def joined(cls, parts: Sequence["Outcomes"]) -> Self:
         return cls(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
 
+    @property
+    def episodes(self) -> int:
+        """How many each rule has played."""
+        return self.lengths.shape[-1]
+
     def select(self, index: Any) -> "Outcomes":
         return Outcomes(*(array[index] for array in self))
 

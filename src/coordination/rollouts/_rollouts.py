@@ -38,6 +38,7 @@ class Rollouts:
         expert: None if nobody will ask.
         spending: Counts what is spent, and may cap the expert's calls.
         reuse_answers: Put no question twice to an expert that is not stateful.
+        remember: Run a memoryless policy only once for each observation.
         checks_env: Find out whether the env follows its seeds, even where no shortcut needs it to.
 
     Attributes:
@@ -54,12 +55,14 @@ class Rollouts:
         label: str = "Playing",
         spending: Spending | None = None,
         reuse_answers: bool = False,
+        remember: bool = True,
         checks_env: bool = True,
     ) -> None:
         self.options, self.spending = check_options(options), spending or Spending()
         self._maker = env_maker(make_env)
         self._shortcuts = options.get("shortcuts", True)
         self._reuse_answers, self._checks_env = reuse_answers and self._shortcuts, checks_env
+        self._remember = remember and self._shortcuts
         with ExitStack() as resources, warning_of_global_draws():
             env = self._maker()
             resources.callback(lambda: getattr(self, "_simulator", env).close())
@@ -106,7 +109,7 @@ class Rollouts:
                 self.example,
                 expert_options(self.options),
                 spending=self.spending,
-                remember=self._shortcuts,
+                remember=self._remember,
                 reuse_answers=self._reuse_answers,
             )
         limit = max(DEFAULT_STEP_LIMIT, self._simulator.step_limit)
@@ -114,7 +117,7 @@ class Rollouts:
             self._simulator,
             novice,
             client,
-            shortcuts=self._shortcuts,
+            shortcuts=self._remember,
             step_limit=self.options.get("max_steps") or limit,
             one_at_a_time=1 in (self.options.get("max_envs"), self.options.get("batch_size")),
         )
@@ -201,6 +204,7 @@ class Rollouts:
                 *agents,
                 options,
                 reuse_answers=self._reuse_answers,
+                remember=self._remember,
                 checks_env=self._checks_env,
             )
             self._workers = self._resources.enter_context(Workers(make, count))
