@@ -232,6 +232,11 @@ def slipping(chance):
     return lambda _: int(generator.random() < chance)
 
 
+def priced_at_random():
+    draw = slipping(0.5)
+    return lambda cell: Answer(0, draw(cell))
+
+
 def empty():
     return gym.make("MiniGrid-Empty-5x5-v0")
 
@@ -265,7 +270,7 @@ def blurred():
         (lake, Reading(lambda env, step: env.s == 14 and step == 37), {}, "step number"),
         (lake, Reading(lambda env, step: env.lastaction == UP), {}, "more than the state"),
         (lake, slipping(0.02), {}, "expert's action is random"),
-        (lake, lambda _, draw=slipping(0.5): Answer(0, draw(_)), {}, "is random"),
+        (lake, priced_at_random(), {}, "is random"),
         (empty, PlannerExpert(), {"max_states": 31}, "a level has more than 31 states"),
         (empty, PlannerExpert(), {"max_total_states": 31}, "levels have more than 31 states"),
     ],

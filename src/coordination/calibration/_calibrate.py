@@ -155,7 +155,7 @@ def calibrate(
             )
         run = LearningRun(seen, unseen, maker, settings, prices)
         search = _search(run, scores, percentiles, goal)
-    tuned = Calibration(search, prices, spending.expert_calls, spending.env_steps)
+    tuned = Calibration(search, cost, switch_cost, spending.expert_calls, spending.env_steps)
     doubts = [_doubt(tuned, search, success_return)]
     if may_fail and tuned._unanswered >= _MANY_FAILURES:
         doubts.append(f"{tuned._silence()} Raise expert_timeout, or look at the expert's errors.")

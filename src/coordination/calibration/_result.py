@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 VERSION = 1
+_FIGURES = ("cost", "switch_cost", "expert_calls", "env_steps")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,11 +76,14 @@ class Calibration:
         env_steps: The steps that it took in envs.
     """
 
-    def __init__(self, search: Search, prices: Prices, expert_calls: int, env_steps: int) -> None:
+    def __init__(
+        self, search: Search, cost: float, switch_cost: float, expert_calls: int, env_steps: int
+    ) -> None:
+        prices = Prices(cost, switch_cost)
         self.cost, self.switch_cost = prices.cost, prices.switch_cost
         self.seeds, self.estimated = list(search.seeds), search.chooser.estimates
         self.expert_calls, self.env_steps = expert_calls, env_steps
-        self._search, self._prices, outcomes = search, prices, search.outcomes
+        self._search, outcomes = search, search.outcomes
         self._returns = outcomes.returns(self.cost, self.switch_cost)
         self._index, self._reason = search.chooser(search.candidates, outcomes, self._returns)
         requests = outcomes.requests.sum()
@@ -155,7 +159,7 @@ class Calibration:
         Returns:
             A new calibration, with the same candidates.
         """
-        prices = Prices(cost, self.switch_cost if switch_cost is None else switch_cost)
+        switch_cost = self.switch_cost if switch_cost is None else switch_cost
         search, outcomes = self._search, self._search.outcomes
         if price_factor is not None:
             named = check_non_negative("price_factor", price_factor) * outcomes.prices
@@ -167,7 +171,7 @@ class Calibration:
                 CalibrationWarning,
                 stacklevel=2,
             )
-        return Calibration(search, prices, self.expert_calls, self.env_steps)
+        return Calibration(search, cost, switch_cost, self.expert_calls, self.env_steps)
 
     def only(self, score: str) -> "Calibration":
         """Choose again among one score's candidates and the baselines.
@@ -190,7 +194,7 @@ class Calibration:
             chooser,
             seeds,
         )
-        return Calibration(search, self._prices, self.expert_calls, self.env_steps)
+        return Calibration(search, self.cost, self.switch_cost, self.expert_calls, self.env_steps)
 
     def _doubt(self) -> str | None:
         """Why the chosen rule is not shown to beat both baselines, if it is not."""
@@ -229,8 +233,7 @@ class Calibration:
                 arrays[names.setdefault(id(array), f"rules/{len(names)}")] = array
             stored = {name: names[id(array)] for name, array in own.items()}
             entries.append(candidate._asdict() | {"rule": header, "arrays": stored})
-        header = {"expert_calls": self.expert_calls, "env_steps": self.env_steps}
-        header |= vars(self._prices) | {"seeds": self.seeds}
+        header = {name: getattr(self, name) for name in (*_FIGURES, "seeds")}
         header |= {"chooser": {"kind": chooser.kind, **vars(chooser)}, "candidates": entries}
         write_archive(path, "calibration", VERSION, header, arrays)
 
@@ -260,8 +263,7 @@ class Calibration:
             outcomes = Outcomes._make(arrays[f"outcomes/{name}"] for name in Outcomes._fields)
             chooser = CHOOSERS[header["chooser"].pop("kind")](**header["chooser"])
             search = Search(candidates, outcomes, chooser, header.get("seeds", []))
-            prices = Prices(header["cost"], header["switch_cost"])
-            return cls(search, prices, header["expert_calls"], header["env_steps"])
+            return cls(search, *(header[name] for name in _FIGURES))
 
     def _rows(self) -> list[dict[str, Any]]:
         return [

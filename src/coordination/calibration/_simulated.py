@@ -112,7 +112,7 @@ def calibrate_simulated(
             search = _carry_percentile(maker, stages[0], stages[-1], scores, percentiles)
         else:
             search = search_simulated(maker, stages)
-    return Calibration(search, prices, 0, rollouts.spending.env_steps)
+    return Calibration(search, prices.cost, prices.switch_cost, 0, rollouts.spending.env_steps)
 
 
 def _carry_percentile(

@@ -1,5 +1,6 @@
 """Playing on validation levels, within a cap on the expert's calls and a budget of env steps."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -115,14 +116,14 @@ class Validation:
             played.setdefault(rule, Outcomes.blank(1, 0).select(0))
         # The rules that have played least catch up with the next, and so on.
         marks = sorted({min(played[rule].episodes, wanted) for rule in rules} | {wanted})
-        for start, end in zip(marks, marks[1:], strict=False):
+        for start, end in itertools.pairwise(marks):
             behind = [rule for rule in dict.fromkeys(rules) if played[rule].episodes == start]
             for group in self.groups(self.seeds[start:end], until):
                 refused = self.rollouts.spending.refused
                 outcomes = self.rollouts.play(behind, group).judged(self.success_return)
-                for row, rule in enumerate(
-                    behind if self.rollouts.spending.refused == refused else ()
-                ):
+                if self.rollouts.spending.refused > refused:
+                    break
+                for row, rule in enumerate(behind):
                     played[rule] = Outcomes.joined([played[rule], outcomes.select(row)])
             if played[behind[0]].episodes < end:
                 break

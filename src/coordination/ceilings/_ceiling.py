@@ -137,7 +137,7 @@ class Ceiling:
         """
         prices, proposals = Prices(cost, switch_cost), self._proposals(novice, deterministic)
         problems = [self._problem(table, proposals) for table in self._listing.tables]
-        return BestRule(self._listing, problems, prices)
+        return BestRule(self._listing, problems, **vars(prices))
 
     def __repr__(self) -> str:
         return f"<Ceiling of {len(self.seeds)} levels, with {self.states:,} states>"
@@ -200,8 +200,10 @@ class Ceiling:
 class BestRule:
     """The rule behind a `Ceiling`. It reads the env's state, so it is no `HelpRule`."""
 
-    def __init__(self, listing: Listing, problems: list[Problem], prices: Prices) -> None:
-        self._listing, self._problems, self._prices = listing, problems, prices
+    def __init__(
+        self, listing: Listing, problems: list[Problem], cost: float, switch_cost: float
+    ) -> None:
+        self._listing, self._problems, self._prices = listing, problems, Prices(cost, switch_cost)
         self._table = -1
         self._gains: list[np.ndarray] = []
 
