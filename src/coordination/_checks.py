@@ -49,6 +49,11 @@ def check_non_negative(name: str, value: Any) -> float:
     return float(value)
 
 
+def all_finite(values: Any) -> bool:
+    """For an array. On the few numbers of one step, Python is several times as quick as NumPy."""
+    return all(map(math.isfinite, values.ravel().tolist()))
+
+
 def check_finite(name: str, value: Any) -> float:
     """It may be anything that `float` takes, such as an array with one entry."""
     try:

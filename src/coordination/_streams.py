@@ -76,7 +76,11 @@ def uniforms(
     offsets = _offsets(stream, width)
     # Python's integers beat NumPy's overhead on a wrapper's single row.
     if len(keys) * width < 12:
-        places = [key + step * _STEP for key, step in zip(keys, steps, strict=True)]
-        return np.array([[_fraction(_mix((p + o) & _BITS)) for o in offsets] for p in places])
+        found = [
+            _fraction(_mix((keys[row] + steps[row] * _STEP + offset) & _BITS))
+            for row in range(len(keys))
+            for offset in offsets
+        ]
+        return np.array(found).reshape(-1, width)
     column = np.array(keys, np.uint64) + np.array(steps, np.uint64) * np.uint64(_STEP)
     return _fraction(_mix_array(column[:, None] + np.array(offsets, np.uint64)))

@@ -7,6 +7,7 @@ recording and the learning. Only `commit` changes those.
 """
 
 import copy
+import itertools
 import math
 import os
 import secrets
@@ -240,37 +241,23 @@ class Driver:
         before, expert = decisions.states, self.expert
         if answers is None:
             answers = {} if expert is None else expert.ask(decisions, before.sessions)
-        acting = [row for row, answer in answers.items() if answer.action is not None]
+        answered, named, acting = decisions.verdict.asked, None, []
+        if answers or decisions.asking:
+            acting = [row for row, answer in answers.items() if answer.action is not None]
+            answered, named = _answered_and_priced(decisions, answers, acting)
         if decisions.unusable:
             _refuse(decisions.unusable, set(range(len(before.keys))) - set(acting))
-        rules, charges = before.rules.after(
-            decisions.verdict, *_answered_and_priced(decisions, answers, acting), self.prices
-        )
-        novice_states = decisions.batch.prediction.states
-        is_shared = len(charges) > len(before.keys)
-        after = States(
-            *before[:4],
-            steps=[step + 1 for step in before.steps],
-            last_actions=list(decisions.proposals),
-            last_requests=list(before.last_requests),
-            returns=before.returns,
-            # Rules that share an episode pay apart, and are charged at its end.
-            charged=before.charged if is_shared else [*map(float.__add__, before.charged, charges)],
-            novice_states=before.novice_states if novice_states is None else list(novice_states),
-            memories=decisions.memories,
-            trails=before.trails,
-            sessions=before.sessions,
-            rules=rules,
-            layout=before.layout,
-        )
-        forked_from = _parting(decisions, answers) if is_shared and decisions.asking else []
-        new_row = {row: len(before.keys) + index for index, row in enumerate(forked_from)}
-        if forked_from:
-            after = _forked(after, new_row, decisions.verdict.asked)
-        for row in decisions.asking:
-            after.last_requests[new_row.get(row, row)] = before.steps[row]
-        for row in acting:
-            after.last_actions[new_row.get(row, row)] = answers[row].action
+        rules, charges = before.rules.after(decisions.verdict, answered, named, self.prices)
+        after = before.moved(decisions, rules, charges)
+        forked_from: list[int] = []
+        if answers or decisions.asking:
+            if len(charges) > len(before.keys) and (forked_from := _parting(decisions, answers)):
+                after = _forked(after, forked_from, decisions.verdict.asked)
+            new_row = dict(zip(forked_from, itertools.count(len(before.keys))))
+            for row in decisions.asking:
+                after.last_requests[new_row.get(row, row)] = before.steps[row]
+            for row in acting:
+                after.last_actions[new_row.get(row, row)] = answers[row].action
         if expert is not None:
             expert.announce(after.sessions, decisions.observations, after.last_actions)
         return Transition(decisions, answers, after, charges, forked_from)
@@ -433,12 +420,13 @@ def _parting(decisions: Decisions, answers: Mapping[int, Answer]) -> list[int]:
     return [row for row in decisions.asking if row in not_asking and (always or differs(row))]
 
 
-def _forked(states: States, new_row: dict[int, int], asked: np.ndarray) -> States:
-    """The rules that asked in these rows move to the new ones."""
+def _forked(states: States, rows: list[int], asked: np.ndarray) -> States:
+    """The rules that asked in these rows move to new ones, at the end."""
+    new_rows = range(len(states.keys), len(states.keys) + len(rows))
     episode, goes_to = states.rules.episode, np.arange(len(states.keys))
-    goes_to[list(new_row)] = list(new_row.values())
+    goes_to[rows] = new_rows
     moved = states.rules._replace(episode=np.where(asked, goes_to[episode], episode))
-    states = states.with_copies(list(new_row), moved)
-    for row in new_row.values():
+    states = states.with_copies(rows, moved)
+    for row in new_rows:
         states.sessions[row] = copy.copy(states.sessions[row])
     return states

@@ -1,5 +1,6 @@
 """When a learner's slow work runs: inside `commit`, on a thread, or when the caller says."""
 
+import _thread
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -11,17 +12,8 @@ from coordination.rules import Job, Learner
 _MODES = ("commit", "thread", "manual")
 
 
-class SharedLock:
+class SharedLock(_thread.RLock):  # type: ignore[misc]
     """A re-entrant lock. A copy or a pickle of its owner gets a new one."""
-
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SharedLock, ()

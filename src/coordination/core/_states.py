@@ -7,6 +7,7 @@ None of them changes once it is made, so a step that fails leaves no trace.
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,6 +95,29 @@ class States(NamedTuple):
         columns = [column + [column[row] for row in rows] for column in self._columns]
         return States._make([*columns, rules, self.layout])
 
+    def moved(self, decisions: "Decisions", rules: RuleState, charges: list[float]) -> "States":
+        """One step later, if each proposal is executed. `last_*` are new lists, to be edited."""
+        novice_states = decisions.batch.prediction.states
+        # Rules that share an episode pay apart, and are charged at its end.
+        is_charged = rules is not self.rules and len(charges) == len(self.keys)
+        return States(
+            self.places,
+            self.numbers,
+            self.seeds,
+            self.keys,
+            [step + 1 for step in self.steps],
+            decisions.proposals.copy(),
+            self.last_requests.copy(),
+            self.returns,
+            list(map(add, self.charged, charges)) if is_charged else self.charged,
+            self.novice_states if novice_states is None else list(novice_states),
+            decisions.memories,
+            self.trails,
+            self.sessions,
+            rules,
+            self.layout,
+        )
+
     def rewarded(self, rewards: Sequence[float]) -> "States":
         if not all(map(math.isfinite, rewards)):
             row = [math.isfinite(reward) for reward in rewards].index(False)
@@ -101,7 +125,7 @@ class States(NamedTuple):
             raise ValueError(
                 f"A reward of {rewards[row]} was given{where}. Fix the reward: it must be finite."
             )
-        return self._replace(returns=[a + b for a, b in zip(self.returns, rewards, strict=True)])
+        return self._replace(returns=list(map(add, self.returns, rewards)))
 
 
 class Predicted(NamedTuple):
@@ -156,7 +180,7 @@ class Decisions(NamedTuple):
             threshold=table.rules[rule].threshold if self.threshold is None else self.threshold,
             scores=dict(zip(table.labels[rule], confidences, strict=False)),
             reason=self.reason(row) if ask else "",
-            probabilities=None if batch.logits is None else batch.probabilities[row],
+            probabilities=None if batch.logits is None else batch.distribution()[row],
             stated_confidence=None if batch.confidence is None else float(batch.confidence[row]),
             waiting=self.verdict.waiting is not None and bool(self.verdict.waiting[row]),
         )

@@ -1,6 +1,5 @@
 """How a prediction becomes an action, for each kind of action space."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from coordination._checks import all_finite
 from coordination._observations import copied, object_array
 from coordination.policies._protocol import Prediction
 from coordination.scores import Softmax
@@ -18,7 +18,7 @@ Softmaxes = dict[float, list[Softmax]]
 _normal_quantile = NormalDist().inv_cdf
 
 
-class Actions(ABC):
+class Actions:
     """An action space.
 
     Acting has two stages, so that the first can be remembered for an observation:
@@ -35,7 +35,6 @@ class Actions(ABC):
     def __init__(self, space: Any) -> None:
         self.space = space
 
-    @abstractmethod
     def parameters(
         self,
         prediction: Prediction,
@@ -44,17 +43,18 @@ class Actions(ABC):
         known: Softmaxes | None = None,
     ) -> np.ndarray:
         """Also refuses a prediction that does not fit the space."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def draw(self, parameters: np.ndarray, uniforms: np.ndarray) -> list[Any]: ...
+    def draw(self, parameters: np.ndarray, uniforms: np.ndarray) -> list[Any]:
+        raise NotImplementedError
 
-    @abstractmethod
     def distribution(self, prediction: Prediction, known: Softmaxes | None = None) -> np.ndarray:
         """The distribution as a row of features."""
+        raise NotImplementedError
 
-    @abstractmethod
     def _convert(self, action: Any) -> Any:
         """The action in the space's own type, or None if it is outside the space."""
+        raise NotImplementedError
 
     def stack(self, actions: Sequence[Any]) -> np.ndarray:
         return np.array(actions)
@@ -98,6 +98,10 @@ class Actions(ABC):
         return values
 
 
+def _side_by_side(parts: list[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+
 class MultiDiscreteActions(Actions):
     """MultiDiscrete: independent categorical choices."""
 
@@ -138,9 +142,9 @@ class MultiDiscreteActions(Actions):
                 options = np.arange(choice.shifted.shape[1])
                 cumulative.append(1.0 * (options >= choice.shifted.argmax(axis=1)[:, None]))
             else:
-                sums = choice.weights.cumsum(axis=1)
+                sums = np.add.accumulate(choice.weights, 1)
                 cumulative.append(sums / sums[:, -1:])
-        return cumulative[0] if self.draws == 1 else np.concatenate(cumulative, axis=1)
+        return _side_by_side(cumulative)
 
     def draw(self, parameters: np.ndarray, uniforms: np.ndarray) -> list[Any]:
         passed = parameters <= np.repeat(uniforms, self.sizes, axis=1)
@@ -149,7 +153,7 @@ class MultiDiscreteActions(Actions):
         return list(actions.reshape(-1, *self.space.shape))
 
     def distribution(self, prediction: Prediction, known: Softmaxes | None = None) -> np.ndarray:
-        return np.concatenate([c.probs for c in self.softmaxes(prediction, 1.0, known)], axis=1)
+        return _side_by_side([choice.probs for choice in self.softmaxes(prediction, 1.0, known)])
 
     def likeliest(self, prediction: Prediction) -> np.ndarray:
         """The index of the likeliest option, `(rows, choices)`."""
@@ -173,7 +177,7 @@ class DiscreteActions(MultiDiscreteActions):
         self.description = f"Discrete({self.width}, start={self.start})"
 
     def draw(self, parameters: np.ndarray, uniforms: np.ndarray) -> list[Any]:
-        indices = (parameters > uniforms).argmax(axis=1)
+        indices = (parameters > uniforms).argmax(1)
         return (indices + self.start if self.start else indices).tolist()
 
     def split(self, logits: np.ndarray) -> list[np.ndarray]:
@@ -217,7 +221,7 @@ class BoxActions(Actions):
         mean = self._rows(prediction.mean, "mean action")
         std = np.zeros_like(mean) if prediction.std is None else prediction.std
         both = np.concatenate([mean, np.broadcast_to(std, mean.shape)], axis=1, dtype=np.float64)
-        if not np.isfinite(both).all():
+        if not all_finite(both):
             raise ValueError(
                 "The policy's action holds NaN or inf. Check its weights and its observation."
             )

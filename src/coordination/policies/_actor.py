@@ -21,7 +21,7 @@ def predict(
 ) -> Prediction:
     """The policy's checked prediction. It gets observations of its own, which it may edit."""
     if isinstance(policy, FunctionPolicy):
-        rows = [copied(row) for row in observations.rows]
+        rows = list(map(copied, observations.rows))
         return policy.predict_each(rows, has_logits=not isinstance(actions, OtherActions))
     prediction = policy.predict_batch(observations.own_batch(), context)
     if not isinstance(prediction, Prediction):
@@ -140,8 +140,9 @@ class Actor:
 
     def unusable(self, parameters: np.ndarray) -> dict[int, str]:
         """By row, why the action that `draw` gives must not be executed."""
-        named = enumerate(parameters) if parameters.dtype.hasobject else ()
-        return {row: action.why for row, action in named if type(action) is _Unusable}
+        if not parameters.dtype.hasobject:
+            return {}
+        return {row: each.why for row, each in enumerate(parameters) if type(each) is _Unusable}
 
     def checked(
         self, proposals: Sequence[Any], parameters: np.ndarray

@@ -21,24 +21,24 @@ class FunctionPolicy:
 
     def predict_each(self, observations: list[Any], has_logits: bool = True) -> Prediction:
         """Where the action space has no logits, any pair is a `Proposal`."""
-        outputs = [self.function(observation) for observation in observations]
+        outputs = list(map(self.function, observations))
         if not has_logits or isinstance(outputs[0], Proposal):
             return _proposals(outputs)
-        rows = [self._row(output) for output in outputs]
-        if len({row.shape for row in rows}) > 1:
+        rows = list(map(self._row, outputs))
+        try:
+            batch = np.array(rows)
+        except ValueError:
             raise ValueError(
                 "The novice gave outputs of different lengths. Return one logit for each action, "
                 "with -inf for illegal ones."
-            )
-        if self.continuous:
-            return Prediction(mean=np.array(rows))
-        return Prediction(logits=np.array(rows))
+            ) from None
+        return Prediction(mean=batch) if self.continuous else Prediction(logits=batch)
 
     def _row(self, output: Any) -> np.ndarray:
         if hasattr(output, "detach"):
             output = output.detach().cpu()
         try:
-            row = np.asarray(output).astype(np.float64)
+            row = np.asarray(output, np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"The novice returned {output!r}. Return an array with one logit for each action, "

@@ -74,6 +74,10 @@ class StepBatch:
     @cached_property
     def probabilities(self) -> np.ndarray:
         """The softmax of the logits. On a Box, the mean and then the standard deviation."""
+        return self.distribution()
+
+    def distribution(self) -> np.ndarray:
+        """The same as a new array."""
         return self.actions.distribution(self.prediction, self._softmaxes)
 
     @cached_property
@@ -113,7 +117,7 @@ class StepBatch:
         if check_input(on) == "observation":
             return as_vectors(self.observations)
         if on == "distribution":
-            return self.probabilities.copy()
+            return self.distribution()
         values = getattr(self, on)
         if values is None:
             raise ValueError(

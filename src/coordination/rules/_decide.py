@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from coordination._checks import all_finite
 from coordination._observations import Observations
 from coordination._prices import Prices
 from coordination._streams import Stream
@@ -24,10 +25,13 @@ from coordination.rules.builtin import ExactRepeats
 
 NOBODY, NOVICE, EXPERT = -1, 0, 1
 _VISITS = ExactRepeats()
-_any = np.count_nonzero  # Several times as quick as `any` on a few entries.
 _LARGEST = np.finfo(np.float64).max
 # At these decisions, a user's score is watched for state that it keeps in `self`.
 _WATCHED = (1, 4, 16, 64)
+
+
+def _any(values: np.ndarray) -> bool:
+    return any(values.tolist())  # Several times as quick as NumPy on a few entries.
 
 
 class RuleState(NamedTuple):
@@ -185,7 +189,7 @@ class RuleTable:
                 scores[:, column], own = run(score, batch, before)
                 after.append(own)
             memories = list(zip(*after, strict=True))
-        if _any(np.isfinite(scores)) == scores.size:
+        if all_finite(scores):
             return scores, memories
         if (broken := np.isnan(scores).any(axis=0)).any():
             raise ValueError(
@@ -244,7 +248,7 @@ def decide(
     rule, episode = state.rule, state.episode
     if len(table.rules) == 1:  # Each row is then one entry, which spares the gathering.
         rule = 0  # type: ignore[assignment]
-        confidences = scores.take(table.column[0], axis=1)
+        confidences = scores.take(table.column[0], 1)
     else:
         confidences = scores[episode[:, None], table.column[rule]]
     low = confidences < table.threshold[rule]
@@ -284,7 +288,7 @@ def least_sure(
         [v.asked if v.waiting is None else v.asked | v.waiting for v in verdicts]
     )
     served = wants.copy()
-    if _any(wants) > capacity:
+    if wants.sum() > capacity:
         lots = np.concatenate([batch.uniforms(Stream.ALLOCATION) for batch in batches])
         confidences = np.concatenate([verdict.confidences[:, 0] for verdict in verdicts])
         is_new = np.concatenate([state.expert_steps_left == 0 for state in states])

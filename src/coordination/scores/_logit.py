@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from coordination._checks import all_finite
+
 LOGIT_SCORES = ("max_logit", "max_prob", "margin", "entropy", "energy")
 
 
@@ -18,9 +20,9 @@ class Softmax:
         z = np.asarray(logits, dtype=np.float64)
         if z.ndim == 0 or z.shape[-1] == 0:
             raise ValueError(f"Logits need shape (..., actions), not {z.shape}.")
-        self.max_logit = np.maximum.reduce(z, axis=-1)
+        self.max_logit = np.maximum.reduce(z, -1)
         # NaN and +inf both survive the maximum, and an all-masked row leaves -inf.
-        if np.count_nonzero(np.isfinite(self.max_logit)) < self.max_logit.size:
+        if not all_finite(self.max_logit):
             if np.isnan(z).any() or np.isposinf(z).any():
                 raise ValueError(
                     "The logits hold NaN or +inf, so no confidence can be computed. "
@@ -29,7 +31,7 @@ class Softmax:
             raise ValueError("Every logit is -inf: no legal action. Leave one action unmasked.")
         self.shifted = z - self.max_logit[..., None]
         self.weights = np.exp(self.shifted)
-        self.total = np.add.reduce(self.weights, axis=-1)
+        self.total = np.add.reduce(self.weights, -1)
 
     @property
     def probs(self) -> np.ndarray:
@@ -48,7 +50,9 @@ class Softmax:
         """The second largest probability over the largest; 0 when there is one action."""
         if self.weights.shape[-1] == 1:
             return np.zeros_like(self.total)
-        return np.sort(self.weights, axis=-1)[..., -2]
+        ordered = self.weights.copy()
+        ordered.sort()
+        return ordered[..., -2]
 
     @property
     def margin(self) -> np.ndarray:
