@@ -25,3 +25,11 @@ def import_extra(module: str, extra: str) -> Any:
             f"This needs {module} ({error}). Install the {extra!r} extra: in the repository, "
             f"run pip install '.[{extra}]'."
         ) from error
+
+
+def import_needed(module: str, package: str, purpose: str) -> Any:
+    """A module of a dependency that the small install leaves out."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(f"{purpose} needs {package}. Run pip install {package}.") from error

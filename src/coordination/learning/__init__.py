@@ -3,7 +3,7 @@
 from coordination.learning import _constants as constants
 from coordination.learning._bandit import ALWAYS, NEVER, Record
 from coordination.learning._constants import PRICE_RANGE
-from coordination.learning._experience import Experience
+from coordination.learning._experience import Experience, Stretch, record_of
 from coordination.learning._inputs import (
     Encoder,
     Inputs,

@@ -74,12 +74,15 @@ OPTIMISM = 0.5
 #: since must lead the disagreement arms by this many standard deviations to be offered.
 GAIN_LEAD = 0.5
 
-# Trying the novice alone.
+# Caution: the share of episodes that take the first guess, since the returns are not to be trusted.
 
-#: Where many episodes overlap, this many may begin without help before the first of them has ended.
+#: About this many episodes may try the novice alone before any of them has ended.
 MOST_TRIALS_AT_ONCE = 64
-#: After so many, or after a person has had to take one over, only this share of episodes is tried.
-TRIAL_SHARE = 0.2
+#: An episode in which a person took over, or most requests were lost, adds this much. Caution then
+#: fades over some episodes, so it keeps such episodes to about one in eight.
+CAUTION_STEP, CAUTION_EPISODES = 0.5, 16
+#: It builds up no further, so that it ends soon after its cause. Some episodes always test that.
+MOST_CAUTION, MOST_GUESSED = 2.0, 0.9
 
 # Noticing that a saved rule no longer fits.
 

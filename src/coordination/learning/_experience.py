@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -11,6 +11,39 @@ from coordination.learning._bandit import ALWAYS, NEVER, Record
 from coordination.learning._inputs import Encoder, Inputs, Steps
 from coordination.learning._model import HelpModel, growing
 from coordination.learning._settings import AutoSettings
+
+
+class Stretch(NamedTuple):
+    """An episode, or a part of a long one, that was played under one arm.
+
+    Attributes:
+        is_whole: Whether it was heard from its first step.
+        is_disturbed: Whether a person took over, or most requests got no reply.
+    """
+
+    arm: int
+    steps: Steps
+    requests: int
+    is_whole: bool = True
+    is_disturbed: bool = False
+
+    @property
+    def has_rewards(self) -> bool:
+        return not np.isnan(self.steps.rewards).all()
+
+    @property
+    def counts(self) -> bool:
+        """Whether its return says what its arm is worth."""
+        return self.is_whole and not self.is_disturbed and self.has_rewards
+
+
+def record_of(stretches: Sequence[Stretch]) -> Record:
+    return Record(
+        arms=np.array([each.arm for each in stretches], dtype=np.int64),
+        returns=np.array([np.nansum(each.steps.rewards) for each in stretches]),
+        requests=np.array([float(each.requests) for each in stretches]),
+        lengths=np.array([float(len(each.steps.rewards)) for each in stretches]),
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +60,7 @@ class Experience:
         restarts: How often it has begun again, for another novice.
         has_looped: Whether the loop guard would ever have asked.
         has_long_episodes: Whether one has gone on beyond a stretch.
-        limits_trials: Whether only some episodes may try the novice alone, until one has told.
+        caution: Rises with each episode whose return was not its arm's doing, and then fades.
         recent: The latest whole episodes. `answers` are the answered steps of all others.
         widths, sizes: Those of the inputs' parts, and of the choices in an action.
     """
@@ -46,7 +79,7 @@ class Experience:
     restarts: int = 0
     has_looped: bool = False
     has_long_episodes: bool = False
-    limits_trials: bool = False
+    caution: float = 0.0
     recent: Steps | None = None
     answers: Steps | None = None
     widths: np.ndarray | None = None
@@ -89,45 +122,40 @@ class Experience:
     def threshold(self, arm: int) -> float:
         return float(self.thresholds[arm])
 
-    def with_episodes(
-        self, episodes: Sequence[Steps], record: Record, counts: np.ndarray | bool = True
-    ) -> Self:
+    def with_stretches(self, stretches: Sequence[Stretch]) -> Self:
         """One that does not count for its arm still gives its steps, or without rewards answers."""
-        if not episodes:
+        if not stretches:
             return self
-        has_rewards = np.array([not np.isnan(each.rewards).all() for each in episodes])
-        nothing = episodes[0].take(slice(0))
+        nothing, caution = stretches[0].steps.take(slice(0)), self.caution
         recent = [nothing if self.recent is None else self.recent]
         answers = [nothing if self.answers is None else self.answers]
-        for steps, is_whole in zip(episodes, has_rewards, strict=True):
-            if is_whole:
+        for stretch in stretches:
+            steps = stretch.steps
+            if stretch.has_rewards:
                 recent.append(steps._replace(rewards=np.nan_to_num(steps.rewards)))
             else:
                 answers.append(steps.take(steps.answered))
+            caution += c.CAUTION_STEP * stretch.is_disturbed - caution / c.CAUTION_EPISODES
+            caution = min(caution, c.MOST_CAUTION)
         return replace(
             self,
-            episodes=self.episodes + len(episodes),
-            record=self.record.joined(record.take(has_rewards & counts)),
+            episodes=self.episodes + len(stretches),
+            caution=caution,
+            record=self.record.joined(record_of([each for each in stretches if each.counts])),
             recent=Steps.joined(recent),
             answers=Steps.joined(answers),
         )
 
     def restarted(self) -> "Experience":
-        """For another novice. Only the expert's answers still hold."""
-        answers = None if self.recent is None else self._all_answers()
-        return Experience(
-            self.settings,
-            cost=self.cost,
-            restarts=self.restarts + 1,
-            has_long_episodes=self.has_long_episodes,
-            recent=None if answers is None else answers.take(slice(0)),
-            answers=None if answers is None else answers.take(slice(-self.most_steps, None)),
-            widths=self.widths,
-            sizes=self.sizes,
-        )
+        """For another novice. Even the answers go: the networks saw them through the old one."""
+        return Experience(self.settings, cost=self.cost, restarts=self.restarts + 1)
 
-    def updated(self) -> "Experience":
-        """The next round: the networks are trained further, and the arms weighed anew."""
+    def updated(self, crowd: int = 1) -> "Experience":
+        """The next round: the networks are trained further, and the arms weighed anew.
+
+        Args:
+            crowd: How many episodes may be under way at once.
+        """
         rng = np.random.default_rng(self.episodes)
         after = self._trimmed()
         after = replace(after, model=after._refitted(rng))
@@ -139,7 +167,7 @@ class Experience:
         share = c.EXPLORATION_HALF_LIFE / (c.EXPLORATION_HALF_LIFE + self.episodes)
         return replace(
             after,
-            chances=after.next_chances(rng),
+            chances=after._chances(crowd, rng),
             thresholds=after._thresholds(),
             exploration=self.settings.exploration * max(share, c.LEAST_EXPLORATION),
             round_size=min(max(size, fewest), most),
@@ -188,25 +216,18 @@ class Experience:
                     thresholds[place] = self.model.usual_distance * odds**c.DISTANCE_SPREAD
         return thresholds
 
-    def next_chances(self, rng: np.random.Generator) -> np.ndarray:
+    def _chances(self, crowd: int, rng: np.random.Generator) -> np.ndarray:
         """First each agent alone, and then Thompson sampling."""
-        record, only = self.record, np.eye(len(self.record.table))
-        if not record:
-            return only[ALWAYS if self.model is None else record.first_guess]
-        if ALWAYS not in record.arms:
+        record, only, guessed = self.record, np.eye(len(self.record.table)), self.caution
+        if self.model is None and not record:
             return only[ALWAYS]
-        if NEVER not in record.arms:
-            share = c.TRIAL_SHARE if self.limits_trials else 1.0
-            return share * only[NEVER] + (1 - share) * only[record.first_guess]
-        return np.mean([record.chances(cost, self.allowed, rng) for cost in self.prices], axis=0)
-
-    def get_state(self) -> dict:
-        from coordination.learning._schema import stored
-
-        return stored(self)
-
-    @classmethod
-    def from_state(cls, state: dict) -> "Experience":
-        from coordination.learning._schema import restored
-
-        return restored(state)
+        if not record:
+            return only[record.first_guess]
+        if ALWAYS not in record.arms:
+            chances = only[ALWAYS]
+        elif NEVER not in record.arms:
+            chances, guessed = only[NEVER], max(guessed, 1 - c.MOST_TRIALS_AT_ONCE / crowd)
+        else:
+            chances = np.mean([record.chances(p, self.allowed, rng) for p in self.prices], axis=0)
+        guessed = min(guessed, c.MOST_GUESSED)
+        return (1 - guessed) * chances + guessed * only[record.first_guess]

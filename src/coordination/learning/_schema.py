@@ -22,7 +22,7 @@ _SCHEMA = 2
 _MODEL = ("sizes", "action_mean", "action_scale", "usual_distance", "prior_gain")
 _IN_FORCE = ("chances", "thresholds", "exploration", "round_size", "learned_from")
 _HEARD = ("is_tuning", "cost", "episodes", "restarts")
-_NOTICED = ("has_looped", "has_long_episodes", "limits_trials")
+_NOTICED = ("has_looped", "has_long_episodes", "caution")
 _SHAPES = ("widths", "sizes")
 
 
@@ -104,5 +104,5 @@ def _from_schema_1(state: State) -> State:
         "round_size": min(max(learned_from // 4, 2), 128),
         "restarts": 0,
         "has_long_episodes": False,
-        "limits_trials": False,
+        "caution": 0.0,
     }

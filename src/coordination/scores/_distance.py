@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from coordination._checks import check_count
+from coordination._lazy import import_needed
 
 _LARGEST_FEATURE = 1e100  # Leaves room to square and sum.
 _ROUNDING = 1e-12  # Variation under this share of a feature's size is none.
-_QUERIES_A_PASS = 256
+_QUERIES_A_PASS, _PAIRS_A_PASS = 128, 2**23  # Bounds the memory of a search.
 _SPARE_NEIGHBOURS = 8
-_LEAST_WORTH_A_SEARCH = 2**18  # Numbers. A call to scikit-learn takes about a millisecond.
+_LEAST_WORTH_A_SEARCH = 2**14  # Numbers. Fewer are measured sooner than searched.
 _VARIANCE_FLOOR = 1e-9  # As a share of the mean variance.
 
 
@@ -26,15 +27,15 @@ class KNN:
     """
 
     def __init__(self, reference: ArrayLike, k: int = 5) -> None:
-        from sklearn.neighbors import NearestNeighbors
-
         self.k = check_count("k", k)
         self.reference = distinct_rows(_matrix(reference, "reference"))
         self.reference.flags.writeable = False
         self._require_rows(self.k, f"k={self.k}")
         # The search's rounding grows with the norms, so it gets centred rows.
         self._centre = np.median(self.reference, axis=0)
-        self._index = NearestNeighbors(algorithm="brute").fit(self.reference - self._centre)
+        centred = self.reference - self._centre
+        # |r|^2 - 2 q.r, the squared distance less |q|^2, is one product with (q, 1).
+        self._index = np.vstack([-2 * centred.T, np.square(centred).sum(axis=1)])
 
     def __call__(self, features: ArrayLike) -> NDArray[np.float64]:
         """Score features `(..., width)`, giving shape `(...)`."""
@@ -52,8 +53,9 @@ class KNN:
         queries = _features(features, width)
         rows = queries.reshape(-1, width)
         distances = np.empty((len(rows), count))
-        for start in range(0, len(rows), _QUERIES_A_PASS):
-            part = slice(start, start + _QUERIES_A_PASS)
+        size = min(_PAIRS_A_PASS // len(self.reference) + 1, _QUERIES_A_PASS)
+        for start in range(0, len(rows), size):
+            part = slice(start, start + size)
             distances[part] = self._nearest(rows[part], count)
         return distances.reshape(*queries.shape[:-1], count)
 
@@ -63,11 +65,14 @@ class KNN:
             return _smallest_distances(queries[:, None], self.reference, count)
         centred = queries - self._centre
         candidates = min(count + _SPARE_NEIGHBOURS, len(self.reference))
-        rough, rows = self._index.kneighbors(centred, candidates)
+        rough = np.column_stack([centred, np.ones(len(centred))]) @ self._index
+        rows = rough.argpartition(candidates - 1)[:, :candidates]
+        lengths = np.linalg.norm(centred, axis=1)
+        left_out = rough[np.arange(len(rows)), rows[:, -1]] + lengths**2
         exact = _smallest_distances(queries[:, None], self.reference[rows], count)
-        rounding = _ROUNDING * (np.linalg.norm(centred, axis=1) + exact[:, -1]) ** 2
+        rounding = _ROUNDING * (lengths + exact[:, -1]) ** 2
         # Where a row that it left out may be nearer after all, every row is measured.
-        for row in np.flatnonzero(rough[:, -1] ** 2 - rounding < exact[:, -1] ** 2):
+        for row in np.flatnonzero(left_out - rounding < exact[:, -1] ** 2):
             exact[row] = _smallest_distances(queries[row], self.reference, count)
         return exact
 
@@ -192,8 +197,7 @@ def _mean(rows: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _whitening(residuals: NDArray[np.float64], means: NDArray[np.float64]) -> NDArray[np.float64]:
-    from sklearn.covariance import ledoit_wolf
-
+    shrinking = import_needed("sklearn.covariance", "scikit-learn", "Fitting 'mahalanobis'")
     scale = np.abs(residuals).max()
     if scale == 0:
         # Nothing varies within a class, so the spread between classes is the only unit there is.
@@ -203,7 +207,7 @@ def _whitening(residuals: NDArray[np.float64], means: NDArray[np.float64]) -> ND
     units = scale * np.sqrt(np.square(residuals / scale).mean(axis=0))
     varies = units > _ROUNDING * np.abs(means).max(axis=0)
     units = np.where(varies, units, np.median(units[varies]) if varies.any() else scale)
-    covariance, _ = ledoit_wolf(residuals / units, assume_centered=True)
+    covariance, _ = shrinking.ledoit_wolf(residuals / units, assume_centered=True)
     variances, axes = np.linalg.eigh(covariance)
     # The shrinkage is 0 when the residuals are all plus or minus one vector.
     variances = np.maximum(variances, _VARIANCE_FLOOR * variances.mean())

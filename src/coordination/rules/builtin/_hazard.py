@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from coordination._lazy import import_needed
 from coordination.policies import Actions, DiscreteActions
 from coordination.rules._batch import StepBatch, check_width
 from coordination.rules._registry import BuiltinScore
@@ -27,13 +28,14 @@ class Hazard(BuiltinScore):
     def __init__(
         self, observations: np.ndarray, taken: np.ndarray, doomed: np.ndarray, actions: Actions
     ) -> None:
-        from sklearn.tree import DecisionTreeClassifier
-
+        trees = import_needed("sklearn.tree", "scikit-learn", "Fitting the hazard score")
         # Only a few discrete proposals are told apart. Otherwise the risk is the state's alone.
         few = isinstance(actions, DiscreteActions) and actions.width <= _MOST_OPTIONS
         self.size, self.options = observations.shape[1], actions.width if few else 1
         self.first_action = getattr(actions, "start", 0)
-        learner = DecisionTreeClassifier(criterion="entropy", max_depth=_DEPTH, random_state=0)
+        learner = trees.DecisionTreeClassifier(
+            criterion="entropy", max_depth=_DEPTH, random_state=0
+        )
         tree = learner.fit(self._inputs(observations, taken), doomed.astype(np.int64)).tree_
         nodes, is_leaf = np.arange(tree.node_count), tree.children_left < 0
         self.entry, self.cut = np.where(is_leaf, 0, tree.feature), tree.threshold.copy()

@@ -23,9 +23,8 @@ from coordination.learning import (
     stored_model,
 )
 from coordination.rules._batch import StepBatch
-from coordination.rules._registry import BuiltinScore
 from coordination.rules._score import RecordedSteps
-from coordination.rules.builtin._visits import Stall, Visits
+from coordination.rules.builtin._visits import CountsVisits, Stall, Visits
 
 
 class ExactStall(Stall):
@@ -41,7 +40,7 @@ class ExactStall(Stall):
 
 
 def no_visits() -> Visits:
-    return Visits([], {}, 0, 0, 0)
+    return Visits.none()
 
 
 def visited(batch: StepBatch, before: Sequence[Visits]) -> list[Visits]:
@@ -66,7 +65,7 @@ def _recorded_inputs(batch: StepBatch) -> Inputs:
     return read_inputs(batch, [(each.stall, each.repeats) for each in visits])
 
 
-class Disagreement(BuiltinScore):
+class Disagreement(CountsVisits):
     """Minus the probability that the expert would act otherwise than the proposal.
 
     On a Box it is minus their distance: a root mean square, in standard deviations of the actions.
@@ -119,15 +118,6 @@ class Disagreement(BuiltinScore):
             return 0.0 - self._risk(_recorded_inputs(pool.batch()))
         assert pool.recent is not None and pool.widths is not None
         return 0.0 - self._risk(Inputs(pool.recent.inputs, pool.widths))
-
-    def start(self) -> Visits:
-        return no_visits()
-
-    def get_memory(self, memory: Visits) -> list[Any]:
-        return memory.stored()
-
-    def set_memory(self, stored: list[Any]) -> Visits:
-        return Visits.restored(stored)
 
     def step(self, batch: StepBatch, memories: Sequence[Visits]) -> tuple[Any, list[Visits]]:
         after = visited(batch, memories)

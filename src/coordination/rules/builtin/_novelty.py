@@ -9,7 +9,7 @@ import numpy as np
 from coordination import scores
 from coordination._checks import check_count
 from coordination._observations import leaves, numeric_leaves
-from coordination.policies import MultiDiscreteActions
+from coordination.policies import Actions, MultiDiscreteActions
 from coordination.rules._batch import StepBatch, check_input, check_width
 from coordination.rules._registry import BuiltinScore
 from coordination.rules._score import RecordedSteps
@@ -63,6 +63,10 @@ class Knn(Distance):
     def _search(self) -> scores.KNN:
         return scores.KNN(self.reference, k=self.k)
 
+    def check_actions(self, actions: Actions) -> None:
+        if self._is_fitted:
+            self._search(self.reference[0])  # So that no control loop waits for the set-up.
+
     def score_states(self, batch: StepBatch) -> np.ndarray:
         width = self.reference.shape[1]
         return self._search(check_width(self.name, self.on, width, batch.vectors(self.on)))
@@ -89,6 +93,10 @@ class Mahalanobis(Distance):
     @cached_property
     def _distance(self) -> scores.Mahalanobis:
         return scores.Mahalanobis.from_parameters(self.means, self.whitening)
+
+    def check_actions(self, actions: Actions) -> None:
+        if self._is_fitted:
+            self._distance(self.means[0])  # So that no control loop waits for the set-up.
 
     def score_states(self, batch: StepBatch) -> np.ndarray:
         width = self.means.shape[1]

@@ -14,33 +14,74 @@ from coordination.rules._score import RecordedSteps
 
 _DEFAULT_CELL = 0.1
 _CELLS_PER_DEVIATION = 4
+#: Visits are remembered for between one and two times this many steps.
+_WINDOW = 5000
 
 
 class Visits(NamedTuple):
-    """An episode's first `length` observations.
+    """How often an episode has lately seen each observation. `then` leaves it as it is.
 
-    Copying the counts at each step would make an episode's time quadratic. So memories share a log
-    that only grows, and one that finds the log ahead of itself, as after a fork, copies its part.
+    Copying the counts at each step would be slow, so memories share a log and counts that only
+    grow. The last observation joins them one step late, when it is certain: deciding twice then
+    copies nothing. Only a memory that finds another's steps in the log, after a fork, copies.
     """
 
+    #: The counts of the window before this one.
+    older: dict[Hashable, int]
     log: list[Hashable]
     counts: dict[Hashable, int]
-    length: int
+    #: The steps in this window. All but the `last` are at the start of the log.
+    length: int = 0
+    last: Hashable = None
     #: The earlier visits to the last observation, and the steps since one was new.
-    repeats: int
-    stall: int
+    repeats: int = 0
+    stall: int = 0
+
+    @classmethod
+    def none(cls) -> Self:
+        return cls({}, [], {})
 
     def then(self, key: Hashable) -> "Visits":
-        log, counts, length, _, stall = self
-        if len(log) > length:
-            counts = counts.copy()
-            for later in log[length:]:
-                counts[later] -= 1
-            log = log[:length]
-        repeats = counts.get(key, 0)
-        log.append(key)
-        counts[key] = repeats + 1
-        return Visits(log, counts, length + 1, repeats, stall + 1 if repeats else 0)
+        older, log, counts, length, last, _, stall = self
+        if not length:
+            log, counts = [], {}
+        elif len(log) != length or log[-1] is not last:
+            if len(log) >= length:
+                log, counts = log[: length - 1], self._own_counts()
+            log.append(last)
+            counts[last] = counts.get(last, 0) + 1
+        if length == _WINDOW:
+            older, log, counts, length = counts, [], {}, 0
+        repeats = older.get(key, 0) + counts.get(key, 0)
+        return Visits(older, log, counts, length + 1, key, repeats, stall + 1 if repeats else 0)
+
+    def _own_counts(self) -> dict[Hashable, int]:
+        counts = self.counts.copy()
+        for later in self.log[self.length - 1 :]:
+            counts[later] -= 1
+        return counts
+
+    def stored(self) -> list[Any]:
+        return [list(self.older.items()), list(self._own_counts().items()), *self[3:]]
+
+    @classmethod
+    def restored(cls, stored: list[Any]) -> Self:
+        older, counts, length, *rest = stored
+        # Only what is added to the log later is ever read.
+        return cls(dict(older), [object()] * (length - 1), dict(counts), length, *rest)
+
+
+class CountsVisits(BuiltinScore):
+    """A score whose memory is `Visits`."""
+
+    def start(self) -> Any:
+        return Visits.none()
+
+    def get_memory(self, memory: Any) -> Any:
+        return memory.stored()
+
+    def set_memory(self, stored: Any) -> Any:
+        return Visits.restored(stored)
 
     def stored(self) -> list[Any]:
         return [self.log[: self.length], self.repeats, self.stall]
@@ -59,7 +100,7 @@ def _is_continuous(batch: StepBatch) -> bool:
     return not any(leaf.dtype.hasobject for leaf in leaves(batch.observations))
 
 
-class Repeats(BuiltinScore):
+class Repeats(CountsVisits):
     """Minus the earlier visits to this observation in the episode.
 
     Continuous observations never repeat, so those in one cell of a grid count as one.
@@ -79,15 +120,6 @@ class Repeats(BuiltinScore):
             deviation = as_vectors(batch.observations).std(axis=0)
             self.cell = np.where(deviation > 1e-9, deviation / _CELLS_PER_DEVIATION, _DEFAULT_CELL)
         return self
-
-    def start(self) -> Visits:
-        return Visits([], {}, 0, 0, 0)
-
-    def get_memory(self, memory: Visits) -> list[Any]:
-        return memory.stored()
-
-    def set_memory(self, stored: list[Any]) -> Visits:
-        return Visits.restored(stored)
 
     def step(self, batch: StepBatch, memories: Sequence[Visits]) -> tuple[Any, list[Visits]]:
         after = list(map(Visits.then, memories, self._keys(batch)))
