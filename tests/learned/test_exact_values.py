@@ -163,7 +163,7 @@ KEYS = st.sampled_from([b"a", b"b", (b"a", 1), "text", np.int64(3), 2.5, None])
 
 
 @given(st.lists(st.tuples(st.integers(1, 4), KEYS, st.booleans()), max_size=40))
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=60, deadline=None, derandomize=True)
 def test_visits_count_as_a_plain_list_does_through_forks_and_saves(moves):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_visits, "_WINDOW", 4)

@@ -109,6 +109,7 @@ class Driver:
             if keeps_rule and own and self.novice is not None and novice is not self.novice:
                 own.novice_changed()
             self.novice, self.rules, self._rules_learner, self.team = novice, rules, own, team
+        self._adopt()
 
     def _policy(self, novice: Any) -> Any:
         adapted = novice if self._adapt is None else self._adapt(novice)
@@ -225,7 +226,11 @@ class Driver:
 
     def allocate(self, parts: Sequence[Decisions], capacity: int) -> list[Decisions]:
         """Let at most `capacity` of all these episodes have the expert. The others wait."""
-        verdicts = least_sure([(p.verdict, p.states.rules, p.batch) for p in parts], capacity)
+        ranked = [
+            (p.verdict, p.states.rules, p.batch, p.team.table.ranks(p.batch, p.verdict, p.memories))
+            for p in parts
+        ]
+        verdicts = least_sure(ranked, capacity)
         return [
             part._replace(verdict=verdict, asking=_rows(part.states, verdict.asked))
             for part, verdict in zip(parts, verdicts, strict=True)

@@ -18,5 +18,3 @@ from coordination.learning._model import HelpModel, growing
 from coordination.learning._network import Network
 from coordination.learning._schema import restored, restored_model, stored, stored_model
 from coordination.learning._settings import AutoSettings, check_settings
-
-ARMS, FIRST_GUESS = Record.table, Record().first_guess

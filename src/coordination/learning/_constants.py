@@ -12,6 +12,8 @@ EPISODES_FOR_ONE_MORE = 4
 ROUND_SIZES = (2, 128)
 #: Long stretches are slow to come and large to keep, so their rounds are shorter.
 MOST_LONG_STRETCHES = 16
+#: So many episodes beyond a round are not worth rounds of their own, which would be out of date.
+BACKLOG = 16
 #: Exploration halves within this many episodes, and never ends: the answers must cover new states.
 EXPLORATION_HALF_LIFE, LEAST_EXPLORATION = 16, 0.06
 

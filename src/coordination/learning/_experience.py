@@ -119,9 +119,6 @@ class Experience:
         assert self.widths is not None
         return min(c.MOST_STEPS, c.MOST_NUMBERS // int(self.widths.sum()))
 
-    def threshold(self, arm: int) -> float:
-        return float(self.thresholds[arm])
-
     def with_stretches(self, stretches: Sequence[Stretch]) -> Self:
         """One that does not count for its arm still gives its steps, or without rewards answers."""
         if not stretches:

@@ -1,6 +1,7 @@
 """What learned scores and apprentices see of a step, and how that is encoded for their networks."""
 
 import re
+import sys
 import zlib
 from collections.abc import Sequence
 from functools import lru_cache
@@ -148,9 +149,14 @@ def joined_inputs(
     return Inputs(rows, widths, ((4, start, _TEXT_ENTRIES),))
 
 
-def read_inputs(batch: StepBatch, loops: Sequence[tuple[int, int]]) -> Inputs:
-    """`loops` has each row's steps without a new observation, and its earlier visits."""
-    actions, steps, count = batch.actions, batch.steps, len(batch)
+def read_inputs(
+    batch: StepBatch, loops: Sequence[tuple[int, int]], period: int = sys.maxsize
+) -> Inputs:
+    """`loops` has each row's steps without a new observation, and its earlier visits.
+
+    Steps are numbered anew every `period`, so that an endless task keeps looking the same.
+    """
+    actions, steps, count = batch.actions, batch.steps % period, len(batch)
     proposed = actions.unstack(batch.proposals)
     proposals = expected = action_codes(actions, proposed, proposed)
     if batch.logits is not None:

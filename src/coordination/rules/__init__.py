@@ -1,15 +1,6 @@
 """Rules, their scores, and the decision to ask. `coordination` exports the public names."""
 
-from coordination.learning import (
-    ALWAYS,
-    ARMS,
-    FIRST_GUESS,
-    NEVER,
-    PRICE_RANGE,
-    AutoSettings,
-    Experience,
-    check_settings,
-)
+from coordination.learning import AutoSettings, check_settings
 from coordination.rules._batch import History, StepBatch, check_input
 from coordination.rules._conditions import Condition, Options
 from coordination.rules._decide import RuleState, RuleTable, Verdict, decide, least_sure, reason

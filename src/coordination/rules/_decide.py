@@ -21,7 +21,7 @@ from coordination.rules._score import (
     run_score,
     run_watching_state,
 )
-from coordination.rules.builtin import ExactRepeats
+from coordination.rules.builtin import ExactRepeats, Learning
 
 NOBODY, NOVICE, EXPERT = -1, 0, 1
 _VISITS = ExactRepeats()
@@ -198,6 +198,12 @@ class RuleTable:
             )
         return np.minimum(scores, _LARGEST), memories  # Always asking must include a score of inf.
 
+    def ranks(self, batch: StepBatch, verdict: "Verdict", memories: Sequence[Any]) -> np.ndarray:
+        """Under a capacity, the lowest are served. For a plain rule they are its confidences."""
+        if isinstance(first := self.scores[0], Learning):
+            return -first.needs(batch, [each[0] for each in memories])
+        return verdict.confidences[:, 0]
+
     def check_actions(self, actions: Actions) -> None:
         for score in self.scores:
             score.check_actions(actions)
@@ -274,25 +280,24 @@ def decide(
 
 
 def least_sure(
-    parts: Sequence[tuple[Verdict, RuleState, StepBatch]], capacity: int
+    parts: Sequence[tuple[Verdict, RuleState, StepBatch, np.ndarray]], capacity: int
 ) -> list[Verdict]:
     """The verdicts, with at most `capacity` requests among them all.
 
-    Requests in progress come first, and then the lowest confidences. Ties are split at random, so
+    Requests in progress come first, and then the lowest ranks. Ties are split at random, so
     that no episode is always passed over.
     """
     if not parts:
         return []
-    verdicts, states, batches = zip(*parts, strict=True)
+    verdicts, states, batches, ranks = zip(*parts, strict=True)
     wants = np.concatenate(
         [v.asked if v.waiting is None else v.asked | v.waiting for v in verdicts]
     )
     served = wants.copy()
     if wants.sum() > capacity:
         lots = np.concatenate([batch.uniforms(Stream.ALLOCATION) for batch in batches])
-        confidences = np.concatenate([verdict.confidences[:, 0] for verdict in verdicts])
         is_new = np.concatenate([state.expert_steps_left == 0 for state in states])
-        served[np.lexsort((lots, confidences, is_new, ~wants))[capacity:]] = False
+        served[np.lexsort((lots, np.concatenate(ranks), is_new, ~wants))[capacity:]] = False
     ends = np.cumsum([len(verdict.asked) for verdict in verdicts])[:-1]
     columns = zip(verdicts, np.split(served, ends), np.split(wants & ~served, ends), strict=True)
     return [verdict._replace(asked=asked, waiting=waiting) for verdict, asked, waiting in columns]

@@ -1,14 +1,12 @@
 """What listeners hear of each step, and `Learner`, which changes a rule or a novice as it plays."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from coordination.rules._batch import StepBatch
-
-if TYPE_CHECKING:
-    from coordination.rules._rule import HelpRule
+from coordination.rules._rule import HelpRule
 
 #: Does slow work on a snapshot, and returns a quick function that puts the result in force.
 Job = Callable[[], Callable[[], None]]
@@ -75,7 +73,7 @@ class Learner:
 
     novice: Any = None
 
-    def __init__(self, rule: "HelpRule") -> None:
+    def __init__(self, rule: HelpRule) -> None:
         self.rule = rule
 
     @property
@@ -100,7 +98,7 @@ class Learner:
     def novice_changed(self) -> None:
         """The user has put another novice in the place of the one that was learned about."""
 
-    def learned(self) -> "HelpRule":
+    def learned(self) -> HelpRule:
         """The rule with all that has been heard so far, to be shown or saved."""
         return self.rule
 

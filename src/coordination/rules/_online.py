@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from coordination.rules._learner import Feedback, Learner
-from coordination.rules._registry import BuiltinScore
+from coordination.rules._rounds import Rounds
 from coordination.rules._rule import HelpRule
+from coordination.rules.builtin import Learning
 
 _WINDOW = 500
 _WARM_UP = 20
@@ -23,7 +24,7 @@ def learner_of(rule: HelpRule) -> Learner | None:
     if rule.target_help_rate is not None:
         return RateKeeper(rule, rule.target_help_rate)
     first = rule.conditions[0].score
-    return first.learner(rule) if isinstance(first, BuiltinScore) else None
+    return Rounds(rule, first.experience) if isinstance(first, Learning) else None
 
 
 class RateKeeper(Learner):

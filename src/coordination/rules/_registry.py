@@ -1,13 +1,9 @@
 """The one registry of built-in scores, by name and by their kind in rule files."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from coordination._checks import unknown_name
 from coordination.rules._score import Score
-
-if TYPE_CHECKING:
-    from coordination.rules._learner import Learner
-    from coordination.rules._rule import HelpRule
 
 #: For each name, the class and the arguments that the name stands for.
 BY_NAME: dict[str, tuple[type["BuiltinScore"], dict[str, Any]]] = {}
@@ -54,10 +50,6 @@ class BuiltinScore(Score):
     def variants(self) -> list[Score]:
         """The forms of this fitted score among which `calibrate` chooses."""
         return [self]
-
-    def learner(self, rule: "HelpRule") -> "Learner | None":
-        """For a score that learns as it plays: what learns, given a rule that begins with it."""
-        return None
 
 
 def is_score_name(text: str) -> bool:

@@ -1,5 +1,6 @@
 """Scores that are learned from the expert's answers."""
 
+import sys
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any, Self
@@ -39,10 +40,6 @@ class ExactStall(Stall):
         return batch.observation_keys
 
 
-def no_visits() -> Visits:
-    return Visits.none()
-
-
 def visited(batch: StepBatch, before: Sequence[Visits]) -> list[Visits]:
     if not batch.has_observations:
         return list(before)
@@ -53,15 +50,15 @@ def visited(batch: StepBatch, before: Sequence[Visits]) -> list[Visits]:
 _read_once = lru_cache(maxsize=1)(read_inputs)
 
 
-def inputs_of(batch: StepBatch, visits: Sequence[Visits]) -> Inputs:
-    return _read_once(batch, tuple((each.stall, each.repeats) for each in visits))
+def inputs_of(batch: StepBatch, visits: Sequence[Visits], period: int = sys.maxsize) -> Inputs:
+    return _read_once(batch, tuple((each.stall, each.repeats) for each in visits), period)
 
 
 def _recorded_inputs(batch: StepBatch) -> Inputs:
-    visits = [no_visits()] * len(batch)
+    visits = [Visits.none()] * len(batch)
     if batch.has_observations:
         for row, (step, key) in enumerate(zip(batch.steps, batch.observation_keys, strict=True)):
-            visits[row] = (visits[row - 1] if row and step else no_visits()).then(key)
+            visits[row] = (visits[row - 1] if row and step else Visits.none()).then(key)
     return read_inputs(batch, [(each.stall, each.repeats) for each in visits])
 
 

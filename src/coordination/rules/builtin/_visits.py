@@ -56,10 +56,7 @@ class Visits(NamedTuple):
         return Visits(older, log, counts, length + 1, key, repeats, stall + 1 if repeats else 0)
 
     def _own_counts(self) -> dict[Hashable, int]:
-        counts = self.counts.copy()
-        for later in self.log[self.length - 1 :]:
-            counts[later] -= 1
-        return counts
+        return dict(Counter(self.counts) - Counter(self.log[self.length - 1 :]))
 
     def stored(self) -> list[Any]:
         return [list(self.older.items()), list(self._own_counts().items()), *self[3:]]
@@ -82,14 +79,6 @@ class CountsVisits(BuiltinScore):
 
     def set_memory(self, stored: Any) -> Any:
         return Visits.restored(stored)
-
-    def stored(self) -> list[Any]:
-        return [self.log[: self.length], self.repeats, self.stall]
-
-    @classmethod
-    def restored(cls, stored: list[Any]) -> Self:
-        log, repeats, stall = stored
-        return cls(log, dict(Counter(log)), len(log), repeats, stall)
 
 
 def _is_continuous(batch: StepBatch) -> bool:
