@@ -27,7 +27,7 @@ EPISODE_LISTS = ("seeds", "keys", "final_observations")
 FLAGS = ("declined", "unusable")
 _SPACES = ("observation_space", "action_space")
 _SETTINGS = (*_SPACES, "env_spec", "deterministic", "squashed")
-_OF_THE_NOVICE = ("logits", "mean", "std", "features", "value", "samples")
+_OF_ANY_WIDTH = ("logits", "mean", "std", "features", "value", "samples", "action_masks")
 _NOT_ENDED = (False, False, None, None)
 
 
@@ -50,11 +50,15 @@ def joined(tables: Sequence[Table]) -> Table:
         legal = [np.ones((len(table["steps"]), masks[0].shape[1]), bool) for table in tables]
         tables = [{"action_masks": ones} | table for ones, table in zip(legal, tables, strict=True)]
     shared = set(tables[0]).intersection(*tables)
-    # The novice may have been replaced by one of another size.
-    for name in shared.intersection(_OF_THE_NOVICE):
+    # Widths differ, for example, if the novice was replaced by one of another size.
+    for name in shared.intersection(_OF_ANY_WIDTH):
         if len({table[name].shape[1:] for table in tables}) > 1:
             shared.remove(name)
-    return {name: concatenate([t[name] for t in tables]) for name in tables[0] if name in shared}
+    columns = {name: [table[name] for table in tables] for name in tables[0] if name in shared}
+    return {
+        name: concatenate(parts) if name == "observations" else np.concatenate(parts)
+        for name, parts in columns.items()
+    }
 
 
 def _episode_of_each_row(log: Table) -> np.ndarray:
