@@ -64,6 +64,17 @@ def check_finite(name: str, value: Any) -> float:
     raise ValueError(f"{name} must be a finite number, not {value!r}.")
 
 
+def check_reward(reward: Any) -> float:
+    """One number. Whether it is finite is checked where it is counted."""
+    try:
+        return float(reward)
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"The env gave the reward {reward!r}. Make it one number, as "
+            "gymnasium.wrappers.TransformReward can."
+        ) from None
+
+
 def check_positive(name: str, value: Any) -> float:
     if not _is_real(value) or not 0 < value < math.inf:
         raise ValueError(f"{name} must be a finite number above 0, not {value!r}.")

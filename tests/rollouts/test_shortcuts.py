@@ -12,7 +12,8 @@ from coordination._observations import observation_key
 from coordination.minigrid import BabyAIExpert, PlannerExpert
 from coordination.policies import _memo
 from coordination.rollouts import play_rules
-from coordination.rollouts._copies import can_copy, copy_env
+from coordination.rollouts._envs import is_stock
+from coordination.rollouts._forking import copy_env
 
 
 class Forgetful(Corridor, EzPickle):
@@ -142,7 +143,7 @@ def test_each_kind_of_known_env_copies_and_resets_faithfully(env_id):
         return seen
 
     env, fresh = gym.make(env_id), gym.make(env_id)
-    assert can_copy(env)
+    assert is_stock(env)
     env.action_space.seed(0)
     actions = [env.action_space.sample() for _ in range(80)]
     env.reset(seed=0)
@@ -156,7 +157,7 @@ def test_each_kind_of_known_env_copies_and_resets_faithfully(env_id):
 def test_unknown_envs_are_not_copied():
     patched = gym.make("CartPole-v1")
     patched.unwrapped.step = lambda action: None
-    assert not any(map(can_copy, [Forgetful(), counting_closure(), patched]))
+    assert not any(map(is_stock, [Forgetful(), counting_closure(), patched]))
 
 
 def test_the_memo_stays_bounded_and_right(monkeypatch):

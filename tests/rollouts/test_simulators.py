@@ -160,7 +160,7 @@ def test_simulators_own_snapshots_change_no_result(make_env, novice, expert):
     rules = [HelpRule("random", share) for share in (0, 0.03, 0.06, 0.1)]
     with Rollouts(make_env, novice, expert, {"max_envs": 2}) as rollouts:
         fast = rollouts.play(rules, range(2))
-        assert rollouts._simulator._snapshots.is_checked
+        assert rollouts._forker.is_faithful
     assert_same(
         fast, play_rules(make_env, novice, expert, rules, range(2), shortcuts=False, max_envs=1)
     )

@@ -134,7 +134,9 @@ def diagnose(
         scoring = Scoring(rollouts, fitted_on, scores, deterministic, success_return)
         train_scores = scoring.play(rollouts, judged)["scores"]
     with Rollouts(make_test_env, novice, expert, options, label="Test env") as rollouts:
-        rollouts.expect(len(judged))
+        rollouts.expect(len(judged) + 1)
+        # Whatever the scores cannot read in this env is found out before the expert is paid.
+        scoring.play(rollouts.with_agents(novice, None), judged[:1])
         test = scoring.play(rollouts, judged)
         space: Any = rollouts.example.action_space
     disagrees = _disagreement(space, test["likeliest"], test["advice"])

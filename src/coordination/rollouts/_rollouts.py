@@ -15,8 +15,8 @@ from coordination._progress import Progress
 from coordination.core import Episodes, Recorder, spec_of
 from coordination.experts import ExpertClient, Spending
 from coordination.policies import portable
-from coordination.rollouts._env_pool import EnvPool
 from coordination.rollouts._envs import DEFAULT_STEP_LIMIT, EnvSource, env_maker
+from coordination.rollouts._forking import forker_of
 from coordination.rollouts._options import (
     DEFAULT_BATCH_SIZE,
     RunOptions,
@@ -26,9 +26,11 @@ from coordination.rollouts._options import (
 from coordination.rollouts._outcomes import Outcomes
 from coordination.rollouts._repeatability import warning_of_global_draws
 from coordination.rollouts._runner import Job, Runner
-from coordination.rollouts._vector_simulator import VectorSimulator, is_vector_env
+from coordination.rollouts._simulator import Simulator, SingleSimulator
+from coordination.rollouts._vector_simulator import vector_simulator
 from coordination.rollouts._workers import Workers
 from coordination.rules import HelpRule, check_rule
+from coordination.wrappers import is_vector_env
 
 
 class Rollouts:
@@ -67,6 +69,7 @@ class Rollouts:
             env = self._maker()
             resources.callback(lambda: getattr(self, "_simulator", env).close())
             self._simulator = self._simulator_of(env)
+            self._forker = forker_of(self._simulator) if self._shortcuts else None
             self.example = self._simulator.example
             self._progress = resources.enter_context(
                 Progress(label, options.get("progress", False))
@@ -81,11 +84,11 @@ class Rollouts:
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
-    def _simulator_of(self, env: Any) -> EnvPool | VectorSimulator:
+    def _simulator_of(self, env: Any) -> Simulator:
         max_envs = self.options.get("max_envs")
         if not is_vector_env(env):
             limit = max_envs or self.options.get("batch_size", DEFAULT_BATCH_SIZE)
-            return EnvPool(
+            return SingleSimulator(
                 self._maker,
                 env,
                 self.spending,
@@ -98,7 +101,7 @@ class Rollouts:
                 f"make_env gives {env.num_envs} envs to each process, which is more than "
                 f"max_envs={max_envs} in all. Make a smaller vector env."
             )
-        return VectorSimulator.of(env, self.spending)
+        return vector_simulator(env, self.spending)
 
     def _set_agents(self, novice: Any, expert: Any) -> None:
         self.novice, self.expert = novice, expert
@@ -115,6 +118,7 @@ class Rollouts:
         limit = max(DEFAULT_STEP_LIMIT, self._simulator.step_limit)
         self._runner = Runner(
             self._simulator,
+            self._forker,
             novice,
             client,
             shortcuts=self._remember,

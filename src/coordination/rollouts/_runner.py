@@ -16,7 +16,7 @@ from coordination._prices import FREE, Prices
 from coordination._streams import episode_key
 from coordination.core import Decisions, Driver, Recorder, States, Transition
 from coordination.experts import ExpertClient
-from coordination.rollouts._env_pool import EnvPool
+from coordination.rollouts._forking import Forker
 from coordination.rollouts._outcomes import Outcomes
 from coordination.rollouts._repeatability import UnrepeatableEpisodeError
 from coordination.rollouts._simulator import Simulator
@@ -47,6 +47,7 @@ class Runner:
     """Plays jobs on a simulator. An episode's place is its `Run`.
 
     Args:
+        forker: None if rules cannot share episodes.
         client: None if nobody will ask.
         shortcuts: Without them, each rule plays each seed by itself: the plain path.
     """
@@ -54,6 +55,7 @@ class Runner:
     def __init__(
         self,
         simulator: Simulator,
+        forker: Forker | None,
         novice: Any,
         client: ExpertClient | None,
         *,
@@ -62,7 +64,8 @@ class Runner:
         one_at_a_time: bool,
     ) -> None:
         self.simulator, self.novice, self.client = simulator, novice, client
-        self._shortcuts, self._step_limit = shortcuts, step_limit
+        self._forker, self._shortcuts, self._step_limit = forker, shortcuts, step_limit
+        self._shares = False
         self._one_at_a_time = one_at_a_time or (client is not None and not client.can_be_copied())
         self._job: Job | None = None
         #: By an episode's number, the position of its seed in the batch.
@@ -106,22 +109,22 @@ class Runner:
             finally:
                 self.simulator.release_all()
 
-    def _sharing_pool(self, job: Job) -> EnvPool | None:
-        """The simulator, if this job's rules can share its episodes."""
-        pool = self.simulator
-        if not isinstance(pool, EnvPool):
-            return None
+    def _sharing_forker(self, job: Job) -> Forker | None:
+        """The forker, if this job's rules can share their episodes."""
+        simulator, forker = self.simulator, self._forker
         # What has been learned from an episode cannot be taken back, so that episode must count.
-        pool.may_start_over = self.driver.team.learner is None
+        simulator.may_start_over = self.driver.team.learner is None
         follows_episodes = self.client is not None and self.client.is_stateful
-        can_share = pool.can_fork and not follows_episodes and job.make_recorder is None
-        pool.keeps_history = can_share and len(job.rules) > 1
-        return pool if pool.keeps_history else None
+        if follows_episodes or job.make_recorder or len(job.rules) < 2 or not simulator.repeats:
+            forker = None
+        self._shares = forker is not None
+        simulator.keeps_actions = forker is not None and forker.needs_actions
+        return forker
 
     def _play(self, job: Job, seeds: Sequence[int]) -> Outcomes:
-        outcomes, pool = Outcomes.blank(len(job.rules), len(seeds)), self._sharing_pool(job)
+        outcomes, forker = Outcomes.blank(len(job.rules), len(seeds)), self._sharing_forker(job)
         every_rule = range(len(job.rules))
-        groups = [list(every_rule)] if pool else [[rule] for rule in every_rule]
+        groups = [list(every_rule)] if forker else [[rule] for rule in every_rule]
         starts = deque((rules, column) for rules in groups for column in range(len(seeds)))
         alone = len(starts) == 1 or self._one_at_a_time
         paused: list[States] = []
@@ -132,12 +135,14 @@ class Runner:
             if live.keys:
                 transition = self._decide(job, live, observations)
                 live = transition.states
-                if pool is not None:
-                    live = self._fork(pool, transition, paused)
-            if pool is not None and paused:
-                live = _resume(pool, live, paused)
+                if forker is not None:
+                    if self.client is not None:
+                        self.client.commit(live.sessions, live.last_actions, None, None, ())
+                    live = forker.fork(live, len(transition.forked_from), paused)
+            if forker is not None and paused:
+                live = forker.resume(live, paused)
             observations, rewards, endings = self.simulator.step(live.places, live.last_actions)
-            if pool is None:
+            if forker is None:
                 live = self.driver.commit(transition, rewards, endings)
                 self.driver.learn()
             else:  # Nobody listens to shared episodes, and a paused one gets its reward late.
@@ -199,9 +204,9 @@ class Runner:
             every_row = list(range(len(live.keys)))
             driver.recorder.advice = client.ask(decisions, live.sessions, every_row)
         transition = driver.answer(decisions, {} if job.advises else None)
-        if was_sound and client.disturbs_env and isinstance(self.simulator, EnvPool):
+        if was_sound and client.disturbs_env:
             self.simulator.skip_checks()
-            if self.simulator.keeps_history:
+            if self._shares:
                 raise UnrepeatableEpisodeError
         return transition
 
@@ -223,22 +228,6 @@ class Runner:
                     break
             name_seed(error, culprits)
             raise
-
-    def _fork(self, pool: EnvPool, transition: Transition, paused: list[States]) -> States:
-        """The step's new rows get envs. Those for which there is no room wait in `paused`."""
-        live, waiting = transition.states, []
-        if self.client is not None:
-            self.client.commit(live.sessions, live.last_actions, None, None, ())
-        for row in range(len(live.keys) - len(transition.forked_from), len(live.keys)):
-            live.places[row] = pool.checkpoint(live.places[row])
-            if pool.has_room_for_fork():
-                _restore(pool, live, row)
-            else:
-                waiting.append(row)
-        if not waiting:
-            return live
-        paused.append(live.take(waiting))
-        return live.without(waiting)
 
     def _finish(
         self, live: States, rewards: list[float], endings: dict[int, Ending], outcomes: Outcomes
@@ -263,22 +252,3 @@ class Runner:
                 f"{longest} steps. Wrap the env in gymnasium.wrappers.TimeLimit, or raise "
                 "max_steps."
             )
-
-
-def _resume(pool: EnvPool, live: States, paused: list[States]) -> States:
-    """With as many of the paused as fit. The latest go first, to keep them few."""
-    while paused and (room := pool.room()) > 0:
-        group = paused.pop()
-        if len(group.keys) > room:
-            paused.append(group.without(range(room)))
-            group = group.take(range(room))
-        for row in range(len(group.keys)):
-            _restore(pool, group, row)
-        live = live.joined(group)
-    return live
-
-
-def _restore(pool: EnvPool, states: States, row: int) -> None:
-    states.places[row] = pool.restore(states.places[row])
-    if states.sessions[row] is not None:
-        states.sessions[row].env = states.places[row].env

@@ -1,16 +1,28 @@
-"""What the runner needs of envs, whether they come one by one or as a vector."""
+"""What the runner needs of envs, and the simulator that is made of single envs."""
 
-from collections.abc import Sequence
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
-from coordination._observations import Observations
-from coordination.core import Ending
+from coordination._checks import check_reward, name_seed
+from coordination._observations import Observations, copied
+from coordination.experts import Spending
+from coordination.policies import action_masks_of, stack_masks
+from coordination.rollouts._envs import is_stock, own_step_limit, prepared, reuse_loaded_roms
 from coordination.rollouts._repeatability import (
+    CARRIES_STATE,
+    IS_RANDOM,
     Trace,
+    UnrepeatableEpisodeError,
+    construction,
 )
+from coordination.rules import Ending
+from coordination.wrappers import first_observation
 
 
 @dataclass(eq=False, slots=True)
@@ -35,30 +47,252 @@ class Stepped(NamedTuple):
     endings: dict[int, Ending]
 
 
-class Simulator(Protocol):
-    """Plays a limited number of episodes side by side.
+class Simulator(ABC):
+    """Plays a limited number of episodes side by side."""
 
-    Attributes:
-        example: An env, or its `Spaces`.
-        seeds_singly: Whether an episode follows from its own seed, whatever is played beside it.
-        step_limit: The longest episode that the env says it allows, or 0.
-    """
-
+    #: An env, or its `Spaces`.
     example: Any
-    seeds_singly: bool
+    #: The longest episode that the env says it allows, or 0.
     step_limit: int
+    #: The size of a vector env.
+    batch_size: int | None = None
+    #: Whether an episode follows from its own seed, whatever is played beside it.
+    seeds_singly = True
+    #: Whether a new env goes where another has gone, given the same seed and actions.
+    repeats = True
+    #: What is wrong with the env, once a check has found out.
+    fault: str | None = None
+    #: Set by the runner: whether to keep each `Run`'s actions, and whether what is under way is
+    #: played again if used envs turn out to carry state.
+    keeps_actions = False
+    may_start_over = True
 
+    @abstractmethod
     def room(self) -> int:
         """How many episodes may begin now."""
 
+    @abstractmethod
     def begin(self, seeds: Sequence[int]) -> list[Run]: ...
 
+    @abstractmethod
     def step(self, runs: Sequence[Run], actions: Sequence[Any]) -> Stepped: ...
 
+    @abstractmethod
     def action_masks(self, runs: Sequence[Run]) -> np.ndarray: ...
 
+    @abstractmethod
     def release(self, run: Run) -> None: ...
 
+    @abstractmethod
     def release_all(self) -> None: ...
 
+    @abstractmethod
+    def check(self) -> None:
+        """Once: find out whether the env follows its seeds, and warn if it does not."""
+
+    def skip_checks(self) -> None:
+        """The expert has disturbed the env, so its episodes cannot be played again without it."""
+        self.repeats = False
+
+    @abstractmethod
     def close(self) -> None: ...
+
+
+class SingleSimulator(Simulator):
+    """Single envs, of which at most `limit` are open.
+
+    An env is used again only if it is known or checked to start afresh at `reset(seed)`.
+
+    Args:
+        is_strict: The user set the limit. With a limit of 1 that one env plays everything,
+            unchecked, as it would in the user's own loop.
+    """
+
+    def __init__(
+        self,
+        maker: Callable[[], gym.Env],
+        first: gym.Env,
+        spending: Spending,
+        *,
+        limit: int,
+        is_strict: bool,
+        shortcuts: bool,
+    ) -> None:
+        self._maker, self.spending, self._shortcuts = maker, spending, shortcuts
+        self._limit, self.is_strict = limit, is_strict
+        self._loaded_roms: dict[Hashable, Any] = {}
+        self.example = self._prepared(first)
+        self.step_limit = own_step_limit(first)
+        self.is_stock = shortcuts and is_stock(first)
+        self._is_only_env = is_strict and limit == 1
+        self._reuses_envs = shortcuts or self._is_only_env
+        self._open = {id(first.unwrapped): first}
+        self._unused, self._used = [first], list[gym.Env]()
+        self._runs: set[Run] = set()
+        self._reference: Trace | None = None
+        self._construction = construction(first)
+        self._reuses = 0
+        self._is_checked = self._is_only_env
+
+    def room(self) -> int:
+        return self._limit - len(self._runs)
+
+    def _prepared(self, env: gym.Env) -> gym.Env:
+        env = prepared(env, self._shortcuts)
+        if self._shortcuts:
+            reuse_loaded_roms(env.unwrapped, self._loaded_roms)
+        return env
+
+    def _new_env(self) -> gym.Env:
+        env = self._prepared(self._maker())
+        if id(env.unwrapped) in self._open:
+            raise ValueError(
+                "make_env returned the same env twice. Build a new one at each call, as "
+                "lambda: gym.make(...) does, or pass max_envs=1."
+            )
+        self._open[id(env.unwrapped)] = env
+        return env
+
+    def _close(self, env: gym.Env) -> None:
+        del self._open[id(env.unwrapped)]
+        env.close()
+
+    def _close_used(self) -> None:
+        while self._used:
+            self._close(self._used.pop())
+
+    def _take_env(self) -> gym.Env:
+        if self._used and not self._unused:
+            self.check()
+            if not self._is_checked:  # No episode is there yet to check it against.
+                self._close_used()
+            self._check_now_and_then()
+        if self._unused or self._used:
+            return (self._unused or self._used).pop()
+        return self._new_env()
+
+    def start(self, seed: int, needs_reset: bool = True) -> Run:
+        """An env for this seed. A used one needs no reset if all its state will be replaced."""
+        needs_reset = needs_reset or not self._used
+        try:
+            run = Run(self._take_env() if needs_reset else self._used.pop(), seed)
+            self._runs.add(run)
+            if needs_reset:
+                run.observation = first_observation(run.env.reset(seed=seed))
+        except Exception as error:
+            name_seed(error, [seed])
+            raise
+        return run
+
+    def adopt(self, run: Run) -> Run:
+        """Take charge of a run whose env was made elsewhere."""
+        self._runs.add(run)
+        self._open[id(run.env.unwrapped)] = run.env
+        while self._used and len(self._open) > self._limit:
+            self._close(self._used.pop())
+        return run
+
+    def begin(self, seeds: Sequence[int]) -> list[Run]:
+        runs = [self.start(seed) for seed in seeds]
+        if self._reference is None and not self._is_checked and not self.is_stock:
+            for run in runs:
+                run.trace = Trace(run.seed, run.observation)
+        return runs
+
+    def step(self, runs: Sequence[Run], actions: Sequence[Any]) -> Stepped:
+        rewards, endings = [], {}
+        self.spending.env_steps += len(runs)
+        try:
+            for run, action in zip(runs, actions, strict=True):
+                own = action if type(action) is int else copied(action)  # The env may edit it.
+                run.observation, reward, terminated, truncated, info = run.env.step(own)
+                rewards.append(check_reward(reward))
+                run.env_return += rewards[-1]
+                if self.keeps_actions:
+                    run.actions.append(action)
+                if run.trace is not None:
+                    run.trace.add(action, run.observation, reward, terminated or truncated)
+                if terminated or truncated:
+                    ending = Ending.of(terminated, truncated, run.observation, info)
+                    endings[len(rewards) - 1] = ending
+        except Exception as error:
+            name_seed(error, [run.seed])
+            raise
+        space = self.example.observation_space
+        return Stepped(Observations([run.observation for run in runs], space), rewards, endings)
+
+    def action_masks(self, runs: Sequence[Run]) -> np.ndarray:
+        return stack_masks([action_masks_of(run.env) for run in runs])
+
+    def release(self, run: Run) -> None:
+        self._runs.remove(run)
+        if self._reference is None and run.trace is not None and run.trace.is_whole:
+            self._reference = run.trace
+            for other in self._runs:
+                other.trace = None
+        if len(self._open) <= self._limit and (self._reuses_envs or not self._is_checked):
+            self._used.append(run.env)
+        else:
+            self._close(run.env)
+
+    def release_all(self) -> None:
+        """After an error, nothing is known of the envs that were in use."""
+        while self._runs:
+            env = self._runs.pop().env
+            if self._is_only_env:
+                self._used.append(env)
+            else:
+                self._close(env)
+
+    def check(self) -> None:
+        """A used env and a new one must both repeat an episode that was played."""
+        if self._is_checked or not self._used or not (self.is_stock or self._reference):
+            return
+        self._is_checked = True
+        env, reference = self._used.pop(), self._reference
+        used_repeats = reference is None or reference.repeats_in(env, self.spending)
+        self._close(env)
+        self._used.append(self._new_env())
+        if reference is None:
+            new_repeats = construction(self._used[-1]) == self._construction
+        else:
+            new_repeats = reference.repeats_in(self._used[-1], self.spending)
+        if not (new_repeats and used_repeats):
+            self.distrust(CARRIES_STATE if new_repeats else IS_RANDOM)
+        self._reuse_envs(self._reuses_envs)
+
+    def _check_now_and_then(self) -> None:
+        """State may build up slowly, as in a curriculum. So check at reuse 4, 16, 64 and so on."""
+        self._reuses += 1
+        is_due = self._reuses.bit_count() == 1 and self._reuses.bit_length() % 2 == 1
+        if self._reuses < 4 or not is_due or self._reference is None or not self._used:
+            return
+        if not self._reference.repeats_in(self._used[-1], self.spending):
+            self.distrust(CARRIES_STATE)
+            if self.may_start_over:
+                raise UnrepeatableEpisodeError
+
+    def skip_checks(self) -> None:
+        self._is_checked, self._reference, self.repeats = True, None, False
+        self._reuse_envs(self.is_stock)
+
+    def distrust(self, fault: str) -> None:
+        """Warn once, and give each episode a new env from now on."""
+        if self.fault is None:
+            warnings.warn(fault, RuntimeWarning, stacklevel=1)
+        # A new env for each fork is sound if only used envs fail.
+        self.repeats = self.repeats and self.fault is None and fault == CARRIES_STATE
+        self.fault = fault
+        self._reuse_envs(False)
+
+    def _reuse_envs(self, is_sound: bool) -> None:
+        self._reuses_envs = is_sound or self._is_only_env
+        if not self._reuses_envs:
+            self._close_used()
+
+    def close(self) -> None:
+        self._runs.clear()
+        self._used.clear()
+        self._unused.clear()
+        while self._open:
+            self._open.popitem()[1].close()

@@ -4,41 +4,46 @@ It plays in waves: all sub-envs begin together, and each one's first episode cou
 episodes get no more weight than long ones.
 """
 
-import sys
 import warnings
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from gymnasium.vector.utils import iterate
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 from coordination._checks import name_seed
 from coordination._observations import Observations, copied, leaves, observation_key, take
-from coordination.core import Ending, stack_masks
 from coordination.experts import Spending
 from coordination.rollouts._envs import own_step_limit
-from coordination.rollouts._simulator import Run, Stepped
+from coordination.rollouts._simulator import Run, Simulator, Stepped
+from coordination.rules import Ending
 from coordination.wrappers import (
     autoreset_mode,
+    batch_spaces,
     join_actions,
     reset_vector,
+    sb3_actions,
     sb3_ending,
+    split_observations,
+    sub_env_caller,
     sub_envs,
     vector_ending,
+    vector_masks,
 )
 
 
-def is_vector_env(env: Any) -> bool:
-    sb3 = sys.modules.get("stable_baselines3.common.vec_env")
-    return isinstance(env, VectorEnv) or (sb3 is not None and isinstance(env, sb3.VecEnv))
+def vector_simulator(env: Any, spending: Spending) -> Simulator:
+    if isinstance(env, VectorEnv):
+        return _Gymnasium(env, spending)
+    return _StableBaselines(env, env.observation_space, env.action_space, spending)
 
 
-class VectorSimulator:
+class _VectorSimulator(Simulator):
     """The part that does not depend on whose vector env it is."""
 
-    seeds_singly: bool
+    batch_size: int
 
     def __init__(
         self, env: Any, observation_space: gym.Space, action_space: gym.Space, spending: Spending
@@ -46,35 +51,22 @@ class VectorSimulator:
         self._env, self._spending = env, spending
         self._envs = sub_envs(env, observation_space, action_space)
         self.example, self.batch_size = self._envs[0], env.num_envs
-        self.step_limit = own_step_limit(self.example) if isinstance(self.example, gym.Env) else 0
-        self.fault: str | None = None
+        self.step_limit, self.seeds_singly = own_step_limit(env), sub_env_caller(env) is not None
         self._runs: set[Run] = set()
         self._masks: np.ndarray | None = None
         self._first_wave: tuple[list[int], Any] | None = None
         self._is_checked = False
 
-    @staticmethod
-    def of(env: Any, spending: Spending) -> "VectorSimulator":
-        if isinstance(env, VectorEnv):
-            return _Gymnasium(env, env.single_observation_space, env.single_action_space, spending)
-        return _StableBaselines(env, env.observation_space, env.action_space, spending)
+    @abstractmethod
+    def _reset(self, seeds: list[int]) -> Any: ...
 
-    def _reset(self, seeds: list[int]) -> Any:
-        raise NotImplementedError
-
-    def _step(self, actions: Any, slots: list[int]) -> tuple[Any, Any, dict[int, Ending]]:
+    @abstractmethod
+    def _step(self, actions: list[Any], slots: list[int]) -> tuple[Any, Any, dict[int, Ending]]:
         """The observations, the rewards, and by slot the endings among `slots`."""
-        raise NotImplementedError
-
-    def _all_masks(self) -> Sequence[Any]:
-        raise NotImplementedError
 
     def _observations(self, batch: Any, slots: list[int]) -> Observations:
-        space = self.example.observation_space
-        if not all(isinstance(leaf, np.ndarray) for leaf in leaves(batch)):
-            rows = list(iterate(self._env.observation_space, batch))  # Text, or ragged parts.
-            return Observations([copied(rows[slot]) for slot in slots], space)
-        return Observations.of_batch(take(batch, np.array(slots, dtype=np.intp)), space)
+        rows = np.array(slots, dtype=np.intp)
+        return Observations.of_batch(take(batch, rows), self.example.observation_space)
 
     def room(self) -> int:
         return 0 if self._runs else self.batch_size
@@ -97,7 +89,7 @@ class VectorSimulator:
             batch[slot] = action
         self._spending.env_steps += self.batch_size
         try:
-            observations, rewards, endings = self._step(join_actions(batch, space), slots)
+            observations, rewards, endings = self._step(batch, slots)
         except Exception as error:
             name_seed(error, [run.seed for run in runs])
             raise
@@ -106,7 +98,7 @@ class VectorSimulator:
         return Stepped(self._observations(observations, slots), own_rewards, by_row)
 
     def action_masks(self, runs: Sequence[Run]) -> np.ndarray:
-        self._masks = stack_masks(self._all_masks())
+        self._masks = vector_masks(self._env)
         return self._masks[[run.slot for run in runs]]
 
     def release(self, run: Run) -> None:
@@ -116,7 +108,7 @@ class VectorSimulator:
         self._runs.clear()
 
     def check(self) -> None:
-        """Once: whether the first wave's seeds still give its first observation."""
+        """The first wave's seeds must still give its first observation."""
         if self._is_checked or self._first_wave is None:
             return
         self._is_checked, (seeds, expected) = True, self._first_wave
@@ -137,30 +129,33 @@ def _wave_seed(seeds: list[int]) -> int:
     return int(np.random.SeedSequence(seeds).generate_state(1)[0] >> 2)
 
 
-class _Gymnasium(VectorSimulator):
-    _has_ended = False
-
-    @property
-    def seeds_singly(self) -> bool:  # type: ignore[override]
-        return isinstance(self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv) or self._is_ale()
-
-    def _is_ale(self) -> bool:
-        return type(self._env.unwrapped).__module__.startswith("ale_py.")
-
-    def check(self) -> None:
+class _Gymnasium(_VectorSimulator):
+    def __init__(self, env: VectorEnv, spending: Spending) -> None:
+        super().__init__(env, env.single_observation_space, env.single_action_space, spending)
+        self._batch_space, _ = batch_spaces(env)
+        self._is_ale = type(env.unwrapped).__module__.startswith("ale_py.")
+        self.seeds_singly |= self._is_ale
         # ALE's own follows its seeds, and a reset loads the ROM into every emulator.
-        if not (self._is_ale() and self._env is self._env.unwrapped):
-            super().check()
+        self._is_checked = self._is_ale and env is env.unwrapped
+        self._has_ended = False
+
+    def _observations(self, batch: Any, slots: list[int]) -> Observations:
+        count = self.batch_size
+        if all(isinstance(leaf, np.ndarray) and len(leaf) == count for leaf in leaves(batch)):
+            return super()._observations(batch, slots)
+        rows = split_observations(batch, self._batch_space, count)  # Text, or ragged parts.
+        return Observations([copied(rows[slot]) for slot in slots], self.example.observation_space)
 
     def _reset(self, seeds: list[int]) -> Any:
         seed: Any = seeds if self.seeds_singly else _wave_seed(seeds)
-        if self._is_ale():
+        if self._is_ale:
             seed = np.array(seeds) % 2**31
         has_ended, self._has_ended = self._has_ended, False
         return reset_vector(self._env, has_ended, seed)[0]
 
-    def _step(self, actions: Any, slots: list[int]) -> tuple[Any, Any, dict[int, Ending]]:
-        observations, rewards, terminated, truncated, info = self._env.step(actions)
+    def _step(self, actions: list[Any], slots: list[int]) -> tuple[Any, Any, dict[int, Ending]]:
+        batch = join_actions(actions, self.example.action_space)
+        observations, rewards, terminated, truncated, info = self._env.step(batch)
         ended = terminated | truncated
         self._has_ended = bool(ended.any())
         if not self._has_ended:
@@ -176,16 +171,8 @@ class _Gymnasium(VectorSimulator):
             self._env.reset(options={"reset_mask": ended})
         return observations, rewards, endings
 
-    def _all_masks(self) -> Sequence[Any]:
-        return self._env.unwrapped.call("action_masks")
 
-
-class _StableBaselines(VectorSimulator):
-    @property
-    def seeds_singly(self) -> bool:  # type: ignore[override]
-        sb3 = sys.modules["stable_baselines3.common.vec_env"]
-        return isinstance(self._env.unwrapped, sb3.DummyVecEnv | sb3.SubprocVecEnv)
-
+class _StableBaselines(_VectorSimulator):
     def _reset(self, seeds: list[int]) -> Any:
         if self.seeds_singly:
             self._env.unwrapped._seeds = list(seeds)  # VecEnv.seed() can only count upwards.
@@ -193,10 +180,8 @@ class _StableBaselines(VectorSimulator):
             self._env.seed(_wave_seed(seeds))
         return self._env.reset()
 
-    def _step(self, actions: Any, slots: list[int]) -> tuple[Any, Any, dict[int, Ending]]:
-        observations, rewards, ended, infos = self._env.step(actions)
+    def _step(self, actions: list[Any], slots: list[int]) -> tuple[Any, Any, dict[int, Ending]]:
+        batch = sb3_actions(actions, self.example.action_space)
+        observations, rewards, ended, infos = self._env.step(batch)
         endings = {slot: sb3_ending(infos[slot]) for slot in slots if ended[slot]}
         return observations, rewards, endings
-
-    def _all_masks(self) -> Sequence[Any]:
-        return self._env.env_method("action_masks")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from coordination._checks import check_count, check_expert_given
+from coordination._checks import check_count, check_expert_given, check_reward
 from coordination._observations import Observations, copied
 from coordination._prices import Prices
 from coordination._streams import next_key
@@ -106,9 +106,7 @@ class HelpWrapper(HelpAttributes):
             for slot, seed, key in zip(*columns, strict=True)
         ]
 
-    def _begin(
-        self, slots: Sequence[int], observations: Sequence[Any], seeds: Sequence[Any] | None = None
-    ) -> None:
+    def _begin(self, slots: Sequence[int], observations: Any, seeds: Any = None) -> None:
         """Begin an episode in each of these slots. `observations` and `seeds` go by slot."""
         driver = self._driver
         if driver.novice is None:
@@ -168,7 +166,7 @@ class HelpWrapper(HelpAttributes):
     ) -> list[dict[str, Any]]:
         """Takes what the envs gave, by slot. Gives the info of each episode."""
         slots = self._states.places
-        rewards = [float(rewards[slot]) for slot in slots]
+        rewards = [check_reward(rewards[slot]) for slot in slots]
         if endings:
             endings = {row: endings[slot] for row, slot in enumerate(slots) if slot in endings}
         after = self._driver.commit(transition, rewards, endings)

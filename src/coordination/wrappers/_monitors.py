@@ -82,6 +82,12 @@ class Monitors:
         """A reset has cut the slot's episode off."""
         self._unreported[slot] = 0.0
 
+    def correct(self, slot: int, charge: float, info: dict[str, Any]) -> None:
+        """Take what is `unreported` off the record in one env's info."""
+        record: Any = info.get("episode")
+        if owed := self.unreported(slot, charge, isinstance(record, dict) and "r" in record):
+            info["episode"] = record | {"r": record["r"] - owed}
+
     def unreported(self, slot: int, charge: float, has_record: bool) -> float:
         """For monitors in other processes: what to take off a record that has just come."""
         if self._are_reachable:

@@ -9,11 +9,17 @@ from coordination._observations import unstack
 from coordination._prices import Prices
 from coordination.core import Transition
 from coordination.experts import ExpertOptions
-from coordination.policies import SB3Policy, is_sb3, map_members, stack_masks
+from coordination.policies import SB3Policy, is_sb3, map_members
 from coordination.rules import HelpRule
 from coordination.wrappers._base import HelpWrapper
 from coordination.wrappers._monitors import Monitors
-from coordination.wrappers._vector_envs import sb3_ending, split_actions, sub_envs
+from coordination.wrappers._vector_envs import (
+    sb3_actions,
+    sb3_ending,
+    split_actions,
+    sub_envs,
+    vector_masks,
+)
 
 _OWN_SETTINGS = (
     "threshold",
@@ -94,10 +100,11 @@ class VecHelpRequestWrapper(HelpWrapper, VecEnvWrapper):
         )
 
     def _action_masks(self) -> np.ndarray:
-        return stack_masks(self.venv.env_method("action_masks"))
+        return vector_masks(self.venv)
 
     def reset(self) -> Any:
-        seeds = list(self.unwrapped._seeds)  # VecEnv.seed() leaves them here for the next reset.
+        # VecEnv.seed() leaves them here for the next reset. An adapter of another library has none.
+        seeds = list(getattr(self.unwrapped, "_seeds", [None] * self.num_envs))
         observations = self.venv.reset()
         self._begin(range(self.num_envs), unstack(observations), seeds)
         for slot in range(self.num_envs):
@@ -110,11 +117,11 @@ class VecHelpRequestWrapper(HelpWrapper, VecEnvWrapper):
         Returns:
             Its action for each env.
         """
-        return np.array(self._propose())
+        return sb3_actions(self._propose(), self.action_space)
 
     def step_async(self, actions: np.ndarray) -> None:
         self._transition, executed = self._before_step(split_actions(actions, self.num_envs))
-        self.venv.step_async(np.array(executed))
+        self.venv.step_async(sb3_actions(executed, self.action_space))
 
     def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         if self._transition is None:
@@ -129,10 +136,7 @@ class VecHelpRequestWrapper(HelpWrapper, VecEnvWrapper):
             self._begin(list(endings), rows)
         infos = [inner | own for inner, own in zip(infos, ours, strict=True)]
         for slot, info in enumerate(infos):
-            record = info.get("episode")
-            has_record = isinstance(record, dict) and "r" in record
-            if owed := self._monitors.unreported(slot, charges[slot], has_record):
-                info["episode"] = info["episode"] | {"r": info["episode"]["r"] - owed}
+            self._monitors.correct(slot, charges[slot], info)
         dtype = np.result_type(rewards.dtype, np.float32)
         return observations, (rewards - np.array(charges)).astype(dtype), ended, infos
 

@@ -10,6 +10,7 @@ from coordination.experts import ExpertOptions
 from coordination.rules import Ending, HelpRule
 from coordination.wrappers._base import HelpWrapper
 from coordination.wrappers._monitors import Monitors
+from coordination.wrappers._vector_envs import is_vector_env
 
 
 class _ByReference(str):
@@ -35,11 +36,21 @@ def _dereferenced(value: Any) -> Any:
 
 
 def check_single_env(env: Any) -> None:
-    if not isinstance(env, gym.Env):
+    if not isinstance(env, gym.Env) or is_vector_env(env):
         raise TypeError(
             f"Expected one Gymnasium env, not a {type(env).__name__}. Use gym.make(id) for an id, "
             "VectorHelpRequestWrapper for a VectorEnv, or VecHelpRequestWrapper for an SB3 VecEnv."
         )
+
+
+def first_observation(result: Any) -> Any:
+    """From what `reset` returned. A bare observation would pass for a pair, and lose its rest."""
+    if not (isinstance(result, tuple | list) and len(result) == 2):
+        raise TypeError(
+            f"The env's reset() returned a {type(result).__name__}, as in the old Gym API. Return "
+            "(observation, info), or wrap the env with the shimmy package."
+        )
+    return result[0]
 
 
 class HelpRequestWrapper(HelpWrapper, gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -119,9 +130,9 @@ class HelpRequestWrapper(HelpWrapper, gym.Wrapper, gym.utils.RecordConstructorAr
             The env's observation and info.
         """
         seed = None if seed is None else check_count("The seed", seed, least=0)
-        observation, info = self.env.reset(seed=seed, options=options)
-        self._begin([0], [observation], [seed])
-        return observation, info
+        result = self.env.reset(seed=seed, options=options)
+        self._begin([0], [first_observation(result)], [seed])
+        return result
 
     def propose(self) -> Any:
         """Run the novice on the current observation.

@@ -9,18 +9,26 @@ from gymnasium.vector.utils import iterate
 
 from coordination._prices import Prices
 from coordination.experts import ExpertOptions
-from coordination.policies import stack_masks
 from coordination.rules import HelpRule
 from coordination.wrappers._base import HelpWrapper
 from coordination.wrappers._monitors import Monitors
 from coordination.wrappers._vector_envs import (
     autoreset_mode,
+    batch_spaces,
+    check_waits_to_reset,
     join_actions,
     reset_vector,
     split_actions,
+    split_observations,
     sub_envs,
     vector_ending,
+    vector_masks,
 )
+
+
+def _by_slot(values: Any, slots: list[int]) -> Any:
+    """From one value for each env, or for each of `slots`."""
+    return dict(zip(slots, values, strict=True)) if len(values) == len(slots) else values
 
 
 class VectorHelpRequestWrapper(HelpWrapper, VectorWrapper):
@@ -67,6 +75,7 @@ class VectorHelpRequestWrapper(HelpWrapper, VectorWrapper):
             )
         VectorWrapper.__init__(self, env)
         self._mode = autoreset_mode(env)
+        self._batch_of_observations, self._batch_of_actions = batch_spaces(env)
         self._set_up(
             sub_envs(env, env.single_observation_space, env.single_action_space),
             novice,
@@ -82,8 +91,10 @@ class VectorHelpRequestWrapper(HelpWrapper, VectorWrapper):
         self._last_actions: list[Any] = []
 
     def _action_masks(self) -> np.ndarray:
-        base: Any = self.env.unwrapped
-        return stack_masks(base.call("action_masks"))
+        return vector_masks(self.env)
+
+    def _rows(self, observations: Any) -> list[Any]:
+        return split_observations(observations, self._batch_of_observations, self.num_envs)
 
     def reset(
         self,
@@ -100,16 +111,18 @@ class VectorHelpRequestWrapper(HelpWrapper, VectorWrapper):
         Returns:
             The envs' observations and info.
         """
-        slots = np.arange(self.num_envs)
+        slots = list(range(self.num_envs))
         if options is not None and "reset_mask" in options:
-            slots = slots[options["reset_mask"]]
-        has_ended = bool(self._last_keys) and not set(slots.tolist()) <= set(self._states.places)
+            slots = np.arange(self.num_envs)[options["reset_mask"]].tolist()
+        has_ended = bool(self._last_keys) and not set(slots) <= set(self._states.places)
         observations, info = reset_vector(self.env, has_ended, seed, options)
-        rows = list(iterate(self.observation_space, observations))
         if not isinstance(seed, Sequence | np.ndarray):
             seed = [None if seed is None else seed + slot for slot in range(self.num_envs)]
-        self._begin(slots.tolist(), rows, seed)
-        for slot in slots.tolist():
+        # Under a mask, EnvPool gives observations, and ALE takes seeds, for those envs alone.
+        rows = list(iterate(self._batch_of_observations, observations))
+        rows = rows if len(rows) == len(slots) else self._rows(observations)
+        self._begin(slots, _by_slot(rows, slots), _by_slot(seed, slots))
+        for slot in slots:
             self._monitors.forget(slot)
         return observations, info
 
@@ -140,7 +153,7 @@ class VectorHelpRequestWrapper(HelpWrapper, VectorWrapper):
             What the vector env gives, with the rewards after help costs and our keys in the info.
         """
         active = self._states.places
-        executed = split_actions(actions, self.num_envs, self.action_space)
+        executed = split_actions(actions, self.num_envs, self._batch_of_actions)
         if self._mode is AutoresetMode.DISABLED and 0 < len(active) < self.num_envs:
             raise RuntimeError(
                 "An episode has ended and autoreset is disabled. "
@@ -148,7 +161,7 @@ class VectorHelpRequestWrapper(HelpWrapper, VectorWrapper):
             )
         if self._only_resets():
             result = self.env.step(actions)
-            rows = list(iterate(self.observation_space, result[0]))
+            rows = self._rows(result[0])
             restarted = list(range(self.num_envs))
         else:
             result, rows = self._step_active(executed)
@@ -169,11 +182,13 @@ class VectorHelpRequestWrapper(HelpWrapper, VectorWrapper):
         with self._monitors.charged(transition):
             batch = join_actions(executed, self.single_action_space)
             observations, rewards, terminated, truncated, info = self.env.step(batch)
-        rows = list(iterate(self.observation_space, observations))
+        rows = self._rows(observations)
         endings = {
             slot: vector_ending(slot, terminated, truncated, info, rows[slot])
             for slot in np.flatnonzero(terminated | truncated).tolist()
         }
+        if endings and self._mode is AutoresetMode.NEXT_STEP:
+            check_waits_to_reset(self.env, info)
         rewards = np.array(rewards, dtype=np.float64)
         charges, infos = transition.charges, self._after_step(transition, rows, rewards, endings)
         rewards[active] -= charges
@@ -181,9 +196,14 @@ class VectorHelpRequestWrapper(HelpWrapper, VectorWrapper):
             self._report(info, slot, charge, ours, slot in endings)
         return (observations, rewards, terminated, truncated, info), rows
 
-    def _report(self, info: dict, slot: int, charge: float, ours: dict, ended: bool) -> None:
+    def _report(self, info: Any, slot: int, charge: float, ours: dict, ended: bool) -> None:
         """Put a slot's info where Gymnasium would have put a single wrapper's."""
         is_final = ended and self._mode is AutoresetMode.SAME_STEP
+        if not isinstance(info, dict):  # It is a list, under DictInfoToList.
+            own = info[slot].setdefault("final_info", {}) if is_final else info[slot]
+            own |= ours
+            self._monitors.correct(slot, charge, own)
+            return
         self.env.unwrapped._add_info(info, {"final_info": ours} if is_final else ours, slot)
         holder = info["final_info"] if is_final else info
         record: Any = holder.get("episode")

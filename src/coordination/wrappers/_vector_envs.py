@@ -1,16 +1,20 @@
 """What Gymnasium's vector envs and SB3's give and take, one sub-env at a time."""
 
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
-from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
-from coordination.policies import Spaces
+from coordination._observations import object_array
+from coordination.policies import Spaces, stack_masks
 from coordination.rules import SUCCESS_KEYS, Ending
 
 _MOST_ATTEMPTS = 5
+_SB3_VEC_ENVS = "stable_baselines3.common.vec_env"
 
 
 class _SubEnv(gym.Wrapper):
@@ -22,14 +26,72 @@ class _SubEnv(gym.Wrapper):
         self.action_space = action_space
 
 
-def sub_envs(vector_env: Any, observation_space: gym.Space, action_space: gym.Space) -> list[Any]:
+def is_vector_env(env: Any) -> bool:
+    """Gymnasium's or SB3's. Ask this first: EnvPool's are instances of `gym.Env` too."""
+    sb3 = sys.modules.get(_SB3_VEC_ENVS)
+    return isinstance(env, VectorEnv) or (sb3 is not None and isinstance(env, sb3.VecEnv))
+
+
+def sub_env_caller(env: Any) -> Callable[..., Sequence[Any]] | None:
+    """For the vector envs that are made of single envs: what calls a method of each by name."""
+    base, sb3 = env.unwrapped, sys.modules.get(_SB3_VEC_ENVS)
+    if isinstance(base, SyncVectorEnv | AsyncVectorEnv):
+        return base.call
+    if sb3 is not None and isinstance(base, sb3.DummyVecEnv | sb3.SubprocVecEnv):
+        return base.env_method
+    return None
+
+
+def sub_envs(env: Any, observation_space: gym.Space, action_space: gym.Space) -> list[Any]:
     """The sub-envs, or `Spaces` for those that this process cannot see."""
-    envs = getattr(vector_env.unwrapped, "envs", None)
-    if envs is None:
-        return [Spaces(observation_space, action_space)] * vector_env.num_envs
-    if vector_env is vector_env.unwrapped:
+    envs = getattr(env.unwrapped, "envs", None)
+    are_there = isinstance(envs, list | tuple) and len(envs) == env.num_envs
+    if not (envs and are_there and all(isinstance(each, gym.Env) for each in envs)):
+        return [Spaces(observation_space, action_space)] * env.num_envs
+    if env is env.unwrapped:
         return list(envs)  # Their specs then say how to make what was played.
-    return [_SubEnv(env, observation_space, action_space) for env in envs]
+    return [_SubEnv(each, observation_space, action_space) for each in envs]
+
+
+def vector_masks(env: Any) -> np.ndarray:
+    """One row of legal actions for each sub-env."""
+    base = env.unwrapped
+    if not isinstance(env, VectorEnv):
+        return stack_masks(env.env_method("action_masks"))
+    if hasattr(base, "call"):
+        return stack_masks(base.call("action_masks"))
+    if not hasattr(base, "action_masks"):
+        raise ValueError(
+            "This policy needs action masks, and the vector env has none. Give it a method "
+            "action_masks() that returns one row for each sub-env."
+        )
+    return stack_masks(base.action_masks())
+
+
+def batch_spaces(env: VectorEnv) -> tuple[gym.Space, gym.Space]:
+    """Those of a batch of observations and of actions. EnvPool declares one env's for both."""
+    count, base, single = env.num_envs, env.unwrapped, env.single_action_space
+    observations, actions = env.observation_space, env.action_space
+    is_half_changed = actions != base.action_space and single == base.single_action_space
+    if is_half_changed and actions != batch_space(single, count):
+        raise ValueError(
+            f"A wrapper has changed the vector env's action_space to {actions}, but its "
+            f"single_action_space is still {single}. Give that wrapper single_action_space=."
+        )
+    if observations == env.single_observation_space:
+        observations = batch_space(observations, count)
+    return observations, batch_space(single, count) if actions == single else actions
+
+
+def split_observations(batch: Any, space: gym.Space, count: int) -> list[Any]:
+    """One for each of `count` envs. `space` is the batch's."""
+    rows = list(iterate(space, batch))
+    if len(rows) != count:
+        raise ValueError(
+            f"The vector env gave {len(rows)} observations for {count} envs. Each step must move "
+            "every env, with one player in each: in ALE and EnvPool, leave out batch_size."
+        )
+    return rows
 
 
 def autoreset_mode(env: VectorEnv) -> AutoresetMode:
@@ -54,6 +116,13 @@ def join_actions(actions: list[Any], single_space: gym.Space) -> Any:
     return concatenate(single_space, actions, empty)
 
 
+def sb3_actions(actions: list[Any], single_space: gym.Space) -> np.ndarray:
+    """SB3 gives each env its row, so a dict or a tuple has to stay whole."""
+    if single_space.shape is None:
+        return object_array(actions)
+    return np.array(actions, dtype=single_space.dtype)
+
+
 def reset_vector(env: VectorEnv, ended: bool, seed: Any, options: Any = None) -> tuple[Any, dict]:
     """`env.reset`, where `ended` says whether the last step ended an episode.
 
@@ -75,18 +144,36 @@ def reset_vector(env: VectorEnv, ended: bool, seed: Any, options: Any = None) ->
     )
 
 
+def _entry(info: Any, key: str, slot: int) -> Any:
+    """A sub-env's value, or None. The info is a dict of arrays, or a list under DictInfoToList."""
+    if not isinstance(info, dict):
+        return info[slot].get(key)
+    is_there = info.get(key) is not None and (f"_{key}" not in info or info[f"_{key}"][slot])
+    return info[key][slot] if is_there else None
+
+
 def vector_ending(
-    slot: int, terminated: Any, truncated: Any, info: dict, observation: Any
+    slot: int, terminated: Any, truncated: Any, info: Any, observation: Any
 ) -> Ending:
     """Under SAME_STEP autoreset the step's own observation and info have been moved aside."""
-    if info.get("final_obs") is not None:
-        observation, info = info["final_obs"][slot], info.get("final_info", {})
-    own = {
-        key: info[key][slot]
-        for key in SUCCESS_KEYS
-        if key in info and (f"_{key}" not in info or info[f"_{key}"][slot])
-    }
+    if (final := _entry(info, "final_obs", slot)) is not None:
+        observation = final
+        if isinstance(info, dict):
+            info = info.get("final_info", {})
+        else:
+            info = [each.get("final_info", {}) for each in info]
+    own = {key: _entry(info, key, slot) for key in SUCCESS_KEYS}
     return Ending.of(terminated[slot], truncated[slot], observation, own)
+
+
+def check_waits_to_reset(env: VectorEnv, info: Any) -> None:
+    """At an episode's end, for an env that is taken to reset at the next step."""
+    has_reset = isinstance(info, dict) and info.keys() & {"final_obs", "final_observation"}
+    if has_reset and sub_env_caller(env) is None:
+        raise ValueError(
+            "The vector env resets within the step that ends an episode, and does not say so. "
+            "Set its metadata['autoreset_mode'] to AutoresetMode.SAME_STEP."
+        )
 
 
 def sb3_ending(info: dict[str, Any]) -> Ending:
