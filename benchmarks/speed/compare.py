@@ -1,4 +1,4 @@
-"""Speed beside the baseline release and DuoAI, as ratios from one run. `make bench` runs this.
+"""Speed beside the last release and DuoAI, as ratios from one run. `make bench` runs this.
 
 Agents are trained once, and each row's timings are written to runs/speed/ROW.json.
 """

@@ -1,6 +1,6 @@
 """Times one job in a fresh process, so that no cache is warm: our_side.py JOB 'JSON keywords'.
 
-The same jobs time the baseline release, which is then first on PYTHONPATH.
+The same jobs time the last release, which is then first on PYTHONPATH.
 """
 
 import gc
@@ -22,7 +22,6 @@ from stable_baselines3 import PPO
 from tasks import COST, HYPERPARAMETERS, SCORES, TASKS, checkpoints
 
 from coordination import HelpRequestWrapper, HelpRule, calibrate, diagnose, evaluate, explore
-from coordination.metrics import cost_auc
 from coordination.policies import SB3Policy, load_model
 from coordination.training import train_novice
 
@@ -102,21 +101,17 @@ def pipeline(task, scores, episodes, variant="default"):
 
 
 def calibrate_lander(episodes):
-    """The default `calibrate`, and the test AUC of its rules over six costs."""
     from gymnasium.envs.box2d.lunar_lander import LunarLander
 
     make_train, *team = setting("lander")
     pool = explore(make_train, team[1], seeds=range(episodes))
-    validation, test = (range(first, first + episodes) for first in (VALIDATION, TEST))
+    validation = range(VALIDATION, VALIDATION + episodes)
     alone = evaluate(*team, HelpRule.always(), seeds=validation)
-    alphas = np.linspace(0, 1, 6)
-    costs = alphas * abs(alone.mean_return) / alone.lengths.mean()
+    cost = 0.4 * abs(alone.mean_return) / alone.lengths.mean()
     count_calls(LunarLander, "__init__", "reset", "step")
-    seconds, tuned = timed(lambda: calibrate(pool, *team, cost=costs[2], seeds=validation))
+    seconds, _ = timed(lambda: calibrate(pool, *team, cost=cost, seeds=validation))
     # LunarLander's reset takes a step of its own.
-    spent = {"steps": calls["step"] - calls["reset"], "envs": calls["__init__"]}
-    returns = [evaluate(*team, tuned.at_cost(c).rule, cost=c, seeds=test).returns for c in costs]
-    return {"seconds": seconds, **spent, "aucs": cost_auc(np.transpose(returns), alphas).tolist()}
+    return {"seconds": seconds, "steps": calls["step"] - calls["reset"], "envs": calls["__init__"]}
 
 
 def evaluate_lander(episodes):

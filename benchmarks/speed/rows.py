@@ -1,7 +1,8 @@
 """The comparisons. Each yields lines of `(work, first, second, target)`, to be divided."""
 
 from dataclasses import dataclass
-from statistics import fmean, median, stdev
+from itertools import product
+from statistics import median
 
 from sides import RELEASE
 
@@ -15,12 +16,15 @@ class Size:
     breakout_steps: int = 125
     picture_episodes: int = 128
     steps: int = 15_000
+    endless_steps: int = 1_000_000
 
 
 SIZES = {
     "full": Size(),
-    "quick": Size(turns=1, five_score_episodes=16, breakout_steps=40, steps=5000),
-    "smoke": Size(1, 2, 2, 2, 8, 2, 200),
+    "quick": Size(
+        turns=1, five_score_episodes=16, breakout_steps=40, steps=5000, endless_steps=100_000
+    ),
+    "smoke": Size(1, 2, 2, 2, 8, 2, 200, 1000),
 }
 # DuoAI's quickest, among the powers of two. It steps finished episodes along with the rest, which
 # wastes most on MiniGrid, where their lengths differ widely.
@@ -40,12 +44,6 @@ def middle(results, key="seconds"):
     return median(result[key] for result in results)
 
 
-def against_release(sides, turns, job, **keywords):
-    return in_turns(
-        turns, lambda: sides.release(job, **keywords), lambda: sides.ours(job, **keywords)
-    )
-
-
 def against_duoai(sides, size, task, scores, episodes, variant="default"):
     """DuoAI's seconds, then ours."""
     job = {"task": task, "scores": scores, "episodes": episodes}
@@ -57,28 +55,73 @@ def against_duoai(sides, size, task, scores, episodes, variant="default"):
     return middle(theirs), middle(mine)
 
 
-def lander(sides, size):
-    keywords = {"episodes": size.episodes}
-    mine = [sides.ours("calibrate_lander", **keywords)]
-    theirs = [sides.release("calibrate_lander", **keywords)]
-    if size.turns > 1:
-        mine.append(sides.ours("calibrate_lander", **keywords))
-    work = "calibrate on LunarLander"
-    yield f"{work}, seconds: {RELEASE} / ours", middle(theirs), middle(mine), ">= 5"
-    yield f"{work}, env steps: the same", theirs[0]["steps"], mine[0]["steps"], "ours <= 300,000"
-    yield f"{work}, envs built: the same", theirs[0]["envs"], mine[0]["envs"], "ours <= 256"
-    gains = [a - b for a, b in zip(mine[0]["aucs"], theirs[0]["aucs"], strict=True)]
-    gain = f"ours gains {fmean(gains):.1f}, s.e. {stdev(gains) / len(gains) ** 0.5:.1f}"
-    yield f"{work}, AUC ({gain})", fmean(theirs[0]["aucs"]), fmean(mine[0]["aucs"]), "no loss"
+def release(sides, size):
+    """Every kind of job on both versions. The long ones run once on each."""
+    count, few = size.episodes, max(size.episodes // 4, 2)
+    grid, pole = ({"task": task, "episodes": count} for task in ("minigrid", "cartpole"))
+    breakout = {"episodes": size.breakout_episodes, "steps": size.breakout_steps}
+    long = {
+        "calibrate on LunarLander": ("calibrate_lander", {"episodes": count}),
+        "calibrate on Breakout": ("calibrate_breakout", breakout),
+        "evaluate on ALE": ("evaluate_ale_vector", {"episodes": few, "envs": few}),
+        "diagnose on pictures": ("diagnose_pictures", {"episodes": size.picture_episodes}),
+        "calibrate in two workers": ("in_workers", {"workers": 2, "episodes": 16 * count}),
+        "MiniGrid, no shortcuts": ("pipeline", grid | {"scores": 1, "variant": "no shortcuts"}),
+    }
+    short = {
+        "evaluate on LunarLander": ("evaluate_lander", {"episodes": count}),
+        "one score on MiniGrid": ("pipeline", grid | {"scores": 1}),
+        "five scores on MiniGrid": ("pipeline", grid | {"scores": 5}),
+        "one score on CartPole": ("pipeline", pole | {"scores": 1}),
+        "the same on a vector env": ("pipeline", pole | {"scores": 1, "variant": "vector"}),
+    }
+    for work, (job, keywords) in (long | short).items():
+        turns = range(1 if work in long else size.turns)
+        pairs = [(sides.ours(job, **keywords), sides.release(job, **keywords)) for _ in turns]
+        assert pairs[0][0].get("return") == pairs[0][1].get("return"), (
+            f"{work} gave another return."
+        )
+        yield f"{work}, seconds: ours / {RELEASE}", *map(middle, zip(*pairs, strict=True)), "<= 1"
 
 
-def breakout(sides, size):
-    keywords = {"episodes": size.breakout_episodes, "steps": size.breakout_steps}
-    theirs, mine = against_release(sides, 1, "calibrate_breakout", **keywords)
-    work = f"calibrate on Breakout, {size.breakout_episodes} seeds of {size.breakout_steps} steps"
-    yield f"{work}, seconds: {RELEASE} / ours", middle(theirs), middle(mine), ">= 4"
-    memory = middle(theirs, "gigabytes"), middle(mine, "gigabytes")
-    yield f"{work}, GB: the same", *memory, "ours < 1.5"
+def step(sides, size):
+    """Each process also times a bare loop in short turns, which cancels the machine's drift."""
+    jobs = {
+        "decide and commit / by hand": ("decide", {"script": "live.py"}),
+        "wrapper with a NumPy novice / CartPole's own step": ("wrapper", {"script": "live.py"}),
+        "wrapper on MiniGrid / predict and step": ("wrapper_step", {"task": "minigrid"}),
+        "wrapper on CartPole / predict and step": ("wrapper_step", {"task": "cartpole"}),
+    }
+    for work, (job, keywords) in jobs.items():
+        for name, side in ("ours", sides.ours), (RELEASE, sides.release):
+            run = side(job, **keywords, steps=size.steps)
+            target = "<= 5" if (job, name) == ("decide", "ours") else ""
+            yield f"{work}, µs: {name}", run["microseconds"], run["bare_microseconds"], target
+
+
+def pauses(sides, size):
+    for kind, learn in product(("learning", "apprentice"), ("commit", "manual", "thread")):
+        run = sides.ours("pauses", "live.py", kind=kind, learn=learn, steps=size.steps)
+        work = f"{kind}, learn={learn!r}, µs a step: 99.9th percentile / median"
+        yield work, run["tail"], run["median"], "" if learn == "commit" else "<= 20"
+
+
+def open_episodes(sides, size):
+    run = sides.ours("open_episodes", "live.py", count=10_000)
+    yield (
+        "bytes an episode: with / without an open decision",
+        run["deciding"],
+        run["between"],
+        "both <= 5,000",
+    )
+
+
+def endless(sides, size):
+    for kind in ("plain", "loop guard", "learning"):
+        run = sides.ours("endless", "live.py", kind=kind, steps=size.endless_steps)
+        work = f"{kind}, {size.endless_steps:,} steps of one episode: last / third tenth"
+        yield f"{work}, time", run["times"][-1], run["times"][2], "flat"
+        yield f"{work}, MB", run["megabytes"][-1], run["megabytes"][2], "flat"
 
 
 def ale_vector(sides, size):
@@ -101,34 +144,6 @@ def pictures(sides, size):
     work = f"diagnose on pictures, {many} / {few} episodes"
     yield f"{work}, seconds", long["seconds"], short["seconds"], "<= 11"
     yield f"{work}, GB", long["gigabytes"], short["gigabytes"], "both < 2"
-
-
-def evaluate(sides, size):
-    theirs, mine = against_release(sides, size.turns, "evaluate_lander", episodes=size.episodes)
-    assert theirs[0]["return"] == mine[0]["return"], "The two versions played other episodes."
-    yield (
-        f"evaluate on LunarLander, seconds: ours / {RELEASE}",
-        middle(mine),
-        middle(theirs),
-        "<= 1",
-    )
-
-
-def step(sides, size):
-    for task in ("minigrid", "cartpole"):
-        both = against_release(sides, size.turns, "wrapper_step", task=task, steps=size.steps)
-        # Each process also times a predict loop in short turns, which cancels the machine's drift.
-        theirs, mine = (
-            median(run["microseconds"] / run["bare_microseconds"] for run in runs) for runs in both
-        )
-        yield f"wrapper's step on {task}, in predict loops: ours / {RELEASE}", mine, theirs, "<= 1"
-
-
-def minigrid_release(sides, size):
-    keywords = {"task": "minigrid", "scores": 5, "episodes": size.episodes}
-    theirs, mine = against_release(sides, size.turns, "pipeline", **keywords)
-    work = f"five scores on MiniGrid, seconds: ours / {RELEASE}"
-    yield work, middle(mine), middle(theirs), "<= 1.1"
 
 
 def minigrid_one(sides, size):
@@ -180,14 +195,14 @@ def growth(sides, size):
 
 # Each row, with the tasks whose agents it needs.
 TARGETS = {
-    lander: ["lander"],
-    breakout: [],
+    release: ["lander", "minigrid", "cartpole"],
+    step: ["minigrid", "cartpole"],
+    pauses: [],
+    open_episodes: [],
+    endless: [],
     ale_vector: [],
     cartpole: ["cartpole"],
     pictures: [],
-    evaluate: ["lander"],
-    step: ["minigrid", "cartpole"],
-    minigrid_release: ["minigrid"],
     minigrid_one: ["minigrid"],
     minigrid_five: ["minigrid"],
 }

@@ -1,4 +1,4 @@
-"""Running a job on one side of a comparison: this code, the baseline release, or DuoAI."""
+"""Running a job on one side of a comparison: this code, the last release, or DuoAI."""
 
 import io
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 FOLDER = Path("runs/speed")
-RELEASE = "7b4e3c5"
+RELEASE = "1d35cf9"
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -31,11 +31,11 @@ class Sides:
         self._duoai_python = duoai_python
         self.runs = []
 
-    def ours(self, job, **keywords):
-        return self._run("ours", sys.executable, "our_side.py", job, json.dumps(keywords))
+    def ours(self, job, script="our_side.py", **keywords):
+        return self._run("ours", sys.executable, script, job, json.dumps(keywords))
 
-    def release(self, job, **keywords):
-        arguments = sys.executable, "our_side.py", job, json.dumps(keywords)
+    def release(self, job, script="our_side.py", **keywords):
+        arguments = sys.executable, script, job, json.dumps(keywords)
         return self._run(RELEASE, *arguments, source=release_source())
 
     def duoai(self, **keywords):

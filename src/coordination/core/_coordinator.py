@@ -89,7 +89,9 @@ class Episode:
         masks = None if action_mask is None else stack_masks([action_mask])
         predicted = driver.predict(states, observations, masks, given)
         self._decisions = driver.decide(predicted, None if proposal is None else [proposal])
-        return self._decisions.decision(0)
+        decision = self._decisions.decision(0)
+        predicted.output.softmaxes.clear()  # A service may hold many thousands of open decisions.
+        return decision
 
     def commit(
         self,

@@ -53,16 +53,17 @@ class RuleState(NamedTuple):
     @classmethod
     def fresh(cls, rule: Any, episode: Any) -> Self:
         count = len(rule)
+        none, nothing = np.zeros(count, np.int64), np.zeros(count)  # No array is ever edited.
         return cls(
             rule=np.array(rule, dtype=np.intp),
             episode=np.array(episode, dtype=np.intp),
             last_actor=np.full(count, NOBODY),
-            expert_steps_left=np.zeros(count),
-            requests=np.zeros(count, np.int64),
-            answers=np.zeros(count, np.int64),
-            switches=np.zeros(count, np.int64),
-            priced_requests=np.zeros(count, np.int64),
-            prices=np.zeros(count),
+            expert_steps_left=nothing,
+            requests=none,
+            answers=none,
+            switches=none,
+            priced_requests=none,
+            prices=nothing,
         )
 
     def select(self, entries: Any) -> "RuleState":
