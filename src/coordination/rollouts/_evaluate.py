@@ -36,15 +36,22 @@ class RunawayWarning(UserWarning):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Evaluation:
-    """Arrays with one entry an episode, in the order of the seeds.
+    """What `evaluate` found. Each array has one entry an episode, in the order of the seeds.
 
     Attributes:
-        returns: After help costs. `env_returns` are before them.
-        requests: The steps at which the rule asked. `answers` are those that the expert took.
-        successes: Whether `env_returns` reach `success_return` if that was given, else the last
-            step's `info["is_success"]`, or else whether `env_returns > 0`.
+        seeds: The levels that were played.
+        returns: The env's rewards, less what help cost.
+        env_returns: The env's rewards alone.
+        requests: The steps at which the rule asked.
+        switches: How often control changed hands.
+        lengths: The steps of each episode.
+        successes: Whether `env_returns` reach `success_return`, if that was given. Otherwise the
+            last `info["is_success"]` or `info["success"]`, or else whether `env_returns > 0`.
+        answers: The steps that the expert took. A request that timed out, failed or was left to
+            the novice has no answer.
         episodes: Every step, with `record=True`.
         rule: The rule afterwards, with what it has learned if it learns.
+        novice: The novice afterwards. An `Apprentice` comes with what it has learned.
     """
 
     seeds: list[int]
@@ -61,10 +68,12 @@ class Evaluation:
 
     @property
     def mean_return(self) -> float:
+        """The mean return after help costs."""
         return float(self.returns.mean())
 
     @property
     def mean_env_return(self) -> float:
+        """The mean return before help costs."""
         return float(self.env_returns.mean())
 
     @property
@@ -74,10 +83,20 @@ class Evaluation:
 
     @property
     def success_rate(self) -> float:
+        """The share of episodes that succeeded."""
         return float(self.successes.mean())
 
+    def _unanswered(self) -> str:
+        """Otherwise a help rate would pass for help that was given."""
+        missing = 0 if self.answers is None else np.maximum(self.requests - self.answers, 0).sum()
+        return f", {missing:,} of {self.requests.sum():,} requests unanswered" if missing else ""
+
     def to_frame(self) -> "pandas.DataFrame":
-        """A pandas table with one row an episode. It needs the `pandas` extra."""
+        """The episodes as a table. It needs the `pandas` extra.
+
+        Returns:
+            One row an episode.
+        """
         columns = {
             "seed": self.seeds,
             "return": self.returns,
@@ -91,7 +110,11 @@ class Evaluation:
         return frame(columns)
 
     def plot(self) -> "Figure":
-        """The spread of returns, and each episode's return against its requests."""
+        """Draw the spread of returns, and each episode's return against its requests.
+
+        Returns:
+            A Matplotlib figure.
+        """
         from coordination._figures import evaluation_figure
 
         return evaluation_figure(self.returns, self.env_returns, self.requests)
@@ -99,12 +122,13 @@ class Evaluation:
     def _repr_html_(self) -> str:
         names = ("mean_return", "mean_env_return", "help_rate", "success_rate")
         means = {name: getattr(self, name) for name in names}
-        return html_table(f"An evaluation of {len(self.seeds)} episodes.", [means])
+        return html_table(f"An evaluation of {len(self.seeds)} episodes{self._unanswered()}.", [means])
 
     def __repr__(self) -> str:
         return (
             f"<Evaluation of {len(self.seeds)} episodes: return {self.mean_env_return:.4g}, "
-            f"{self.mean_return:.4g} after cost, help rate {self.help_rate:.3g}>"
+            f"{self.mean_return:.4g} after cost, help rate {self.help_rate:.3g}"
+            f"{self._unanswered()}>"
         )
 
 
@@ -151,12 +175,24 @@ def evaluate(
 ) -> Evaluation:
     """Play one whole episode for each seed, exactly as `HelpRequestWrapper` would.
 
-    A rule that learns plays the seeds one after another, and its learning counts.
+    A learning rule or an `Apprentice` learns as it plays the seeds in order, and pays for that.
+    The objects that you pass never change.
 
     Args:
         make_env: A Gymnasium id, or a function that makes an env or a vector env.
+        novice: An SB3 model, a torch module, a function from an observation to logits, a `Policy`
+            or an `Apprentice`.
+        expert: A model, a function from an observation to an action, or an `Expert`.
+        rule: When to ask.
+        seeds: One for each episode. Use others than those that the rule was tuned on.
+        cost: Of each request, unless its `Answer` names a price.
+        switch_cost: Of each change of hands within an episode.
         success_return: Count an episode as a success if the env's return is at least this.
         record: Keep every step, in the result's `episodes`.
+        **options: How the episodes are played: see `RunOptions`.
+
+    Returns:
+        Each episode's return, requests and success, and their means.
     """
     prices = Prices(cost, switch_cost)
     check_success_return(success_return)

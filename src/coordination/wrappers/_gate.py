@@ -21,7 +21,13 @@ class GateEnv(gym.Env):
     to learn the size of its observation.
 
     Args:
-        observe: Any of "observation", "features" and "distribution", joined into one vector.
+        env: The Gymnasium env that the novice and the expert play.
+        novice: As for `HelpRequestWrapper`.
+        expert: As for `HelpRequestWrapper`.
+        observe: What the gate sees: any of "observation", the novice's "features" and its
+            "distribution", joined into one vector.
+        cost: Of each request, unless its `Answer` names a price.
+        switch_cost: Of each change of hands within an episode.
         deterministic: Whether the novice acts greedily.
     """
 
@@ -96,7 +102,14 @@ class GateEnv(gym.Env):
         self.env.close()
 
     def as_rule(self, gate: Any) -> HelpRule:
-        """A PPO, A2C or DQN that trained here, as a rule that asks when the gate prefers to."""
+        """A PPO, A2C or DQN that trained here, as a rule that needs no torch.
+
+        Args:
+            gate: The SB3 model, with `MlpPolicy`.
+
+        Returns:
+            A rule that asks wherever the gate prefers to.
+        """
         from torch import nn
 
         policy = getattr(gate, "policy", gate)

@@ -14,6 +14,10 @@ class RandomActionNoise(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Replaces the action, whoever chose it, by a uniform one with some probability.
 
     The noise depends only on the episode's seed and the step number.
+
+    Args:
+        env: A Gymnasium env with a discrete or a bounded action space.
+        probability: How often the action is replaced, from 0 to 1.
     """
 
     copy_safe = True
