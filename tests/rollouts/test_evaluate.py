@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3 import PPO
-from toys import Corridor, go_right, play, walker
+from toys import Corridor, Script, echo, go_right, play, walker
 
 from coordination import HelpRequestWrapper, HelpRule, RunawayWarning, evaluate, explore
 
@@ -140,3 +140,13 @@ def test_an_evaluation_shows_in_a_notebook():
     (points,) = result.plot().axes[1].lines
     assert points.get_xydata().tolist() == [[length, length] for length in table["length"]]
     assert f"<td>{table['return'].mean():.4g}</td>" in result._repr_html_()
+
+
+def test_an_evaluation_says_when_requests_went_unanswered():
+    def result(expert):
+        return evaluate(lambda: Script([0, 1, 2]), echo, expert, HelpRule.always(), seeds=[0, 1])
+
+    partly = result(lambda observation: 1 if observation[0] else None)
+    assert "2 of 6 requests unanswered" in repr(partly)
+    assert "2 of 6 requests unanswered" in partly._repr_html_()
+    assert "unanswered" not in repr(result(go_right))
