@@ -12,7 +12,7 @@ from minigrid.core.world_object import Ball, Box, Door, Key, Lava, Wall
 from minigrid.envs import EmptyEnv
 from minigrid.minigrid_env import MiniGridEnv
 
-from coordination.minigrid import _views as view_cache
+from coordination.minigrid import _shortcuts as view_cache
 from coordination.minigrid import clear_views, reuse_views
 
 LEVELS = [

@@ -4,11 +4,10 @@ from typing import TYPE_CHECKING
 
 from coordination._lazy import lazy_exports
 from coordination.minigrid._babyai import BabyAIExpert
-from coordination.minigrid._copies import copy_grid, is_copy_safe
-from coordination.minigrid._levels import level_id
 from coordination.minigrid._observations import (
     MissionTokens,
     is_minigrid,
+    level_id,
     make_env,
     mission_tokens,
     sb3_observations,
@@ -17,8 +16,8 @@ from coordination.minigrid._observations import (
 )
 from coordination.minigrid._planner import PlannerExpert
 from coordination.minigrid._recipe import RECIPE_ENVS, one_hot_settings, ppo_recipe
+from coordination.minigrid._shortcuts import clear_views, copy_grid, is_copy_safe, reuse_views
 from coordination.minigrid._states import GridStates
-from coordination.minigrid._views import clear_views, reuse_views
 
 if TYPE_CHECKING:
     from coordination.minigrid._network import OneHotGrid

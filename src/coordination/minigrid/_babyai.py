@@ -1,7 +1,5 @@
 """minigrid's BabyAI bot as an expert that can take over from a novice."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import gymnasium as gym
@@ -73,7 +71,14 @@ class BabyAIExpert:
         self._advice: int | None = None
 
     def check(self, env: gym.Env) -> None:
-        """Raise ValueError unless the env is a BabyAI level that the bot can solve."""
+        """Refuse an env that the bot cannot solve. It is called before play.
+
+        Args:
+            env: The env to be played.
+
+        Raises:
+            ValueError: If it is no BabyAI level, or needs a box to be opened.
+        """
         if not isinstance(env.unwrapped, RoomGridLevel):
             raise ValueError(
                 f"The BabyAI bot cannot solve {level_name(env)}, which is not a BabyAI level. "
@@ -86,11 +91,26 @@ class BabyAIExpert:
             )
 
     def reset(self, env: gym.Env, seed: int | None = None) -> None:
+        """Begin an episode. Call it after each `env.reset`.
+
+        Args:
+            env: The level, which the bot follows from now on.
+            seed: Not used, since the bot draws no random numbers.
+        """
         self.check(env)
         self._level = env.unwrapped
         self._bot = self._last_action = self._advice = None
 
     def act(self, observation: Any, env: gym.Env) -> int:
+        """Advise on this step.
+
+        Args:
+            observation: Not read.
+            env: The level that `reset` was given.
+
+        Returns:
+            The next action of the bot's plan.
+        """
         if env.unwrapped is not self._level:
             self.check(env)
             raise RuntimeError(
@@ -100,7 +120,12 @@ class BabyAIExpert:
         return self._advise()
 
     def observe(self, observation: Any, action: Any) -> None:
-        """Note the action that is about to be executed."""
+        """Follow the episode. Call it at every step, just before `env.step`.
+
+        Args:
+            observation: Not read.
+            action: The one about to be executed, whoever chose it.
+        """
         if self._level is None:
             raise RuntimeError("Call BabyAIExpert.reset(env, seed) after env.reset, before a step.")
         self._advise()

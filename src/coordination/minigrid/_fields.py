@@ -3,8 +3,6 @@
 A pose is `4 * cell + direction`, and cells count row by row.
 """
 
-from __future__ import annotations
-
 import functools
 from array import array
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """One-hot features for MiniGrid, whose three image channels are categories, not intensities."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -32,6 +30,7 @@ class OneHotGrid(BaseFeaturesExtractor):
     the image, and both are undone here, so leave the policy's `normalize_images` on.
 
     Args:
+        observation_space: That of an env from `make_env`.
         states: The values of the third channel: a door's 3 states or, under `FullyObsWrapper`,
             the agent's 4 directions.
     """
@@ -68,6 +67,14 @@ class OneHotGrid(BaseFeaturesExtractor):
         self.register_buffer("_offsets", torch.as_tensor(offsets), persistent=False)
 
     def forward(self, observations: Any) -> torch.Tensor:
+        """Encode a batch.
+
+        Args:
+            observations: Images as SB3 hands them on, divided by 255, or a dict with those.
+
+        Returns:
+            One row of `features_dim` numbers for each observation.
+        """
         image = observations["image"] if isinstance(observations, dict) else observations
         categories = (image * 255).round_().long().flatten(1)
         if self._has_words:
@@ -86,7 +93,14 @@ class OneHotGrid(BaseFeaturesExtractor):
         return torch.cat([features, *others], dim=1)
 
     def forward_numpy(self, images: np.ndarray) -> np.ndarray | None:
-        """`forward` without torch's overhead, for unscaled images. None if it would refuse them."""
+        """Encode a batch as `forward` does, without torch's overhead.
+
+        Args:
+            images: As `uint8`, not divided by 255.
+
+        Returns:
+            One row of features for each image, or None if they hold values that are no categories.
+        """
         buffers: Any = self._buffers  # Module.__getattr__ is slow.
         categories = images.reshape(len(images), -1)
         if images.dtype != np.uint8 or (categories >= buffers["_sizes"].numpy()).any():

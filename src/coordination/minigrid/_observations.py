@@ -1,9 +1,8 @@
-"""MiniGrid observations that SB3 and vector envs can use."""
-
-from __future__ import annotations
+"""Telling MiniGrid levels apart, and observations that SB3 and vector envs can use."""
 
 import copy
 import functools
+import hashlib
 import re
 import warnings
 from collections.abc import Iterable
@@ -34,13 +33,45 @@ _TRIAL_LEVELS = 8
 
 
 def is_minigrid(env: gym.Env) -> bool:
-    """Whether a MiniGrid or BabyAI level lies under the env's wrappers."""
+    """Tell MiniGrid and BabyAI levels from other envs.
+
+    Args:
+        env: Any env, with or without wrappers.
+
+    Returns:
+        Whether such a level lies under the wrappers.
+    """
     return isinstance(env.unwrapped, MiniGridEnv)
 
 
 def level_name(env: gym.Env) -> str:
     level = env.unwrapped
     return level.spec.id if level.spec is not None else type(level).__name__
+
+
+def level_id(env: gym.Env) -> str:
+    """Identify a level, since different seeds often give the same one.
+
+    Args:
+        env: A MiniGrid or BabyAI env that has just been reset.
+
+    Returns:
+        A digest of the grid, the agent's pose, the mission, and what is carried or inside boxes.
+        It is the same in any process.
+    """
+    if not is_minigrid(env):
+        raise ValueError(f"{level_name(env)} is not a MiniGrid level, so it has no level id.")
+    level: Any = env.unwrapped
+    if level.agent_pos is None:
+        raise ValueError(f"{level_name(env)} has no level yet. Call reset first.")
+    pose = [int(value) for value in (*level.agent_pos, level.agent_dir)]
+    items = [_describe(item) for item in (level.carrying, *level.grid.grid)]
+    description = (int(level.grid.width), pose, str(level.mission), items)
+    return hashlib.blake2b(repr(description).encode(), digest_size=12).hexdigest()
+
+
+def _describe(item: Any) -> tuple[int, ...]:
+    return () if item is None else (*map(int, item.encode()), *_describe(item.contains))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -116,6 +147,10 @@ class MissionTokens(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
     """Observe a Dict of `image` and `mission`: `length` word tokens, padded with zeros.
 
     The vocabulary is fixed, so tokens mean the same on every level. Other words become token 1.
+
+    Args:
+        env: A MiniGrid or BabyAI env with its stock observations.
+        length: The most words that a mission may have. The default holds BabyAI's longest.
     """
 
     copy_safe = True
@@ -131,17 +166,29 @@ class MissionTokens(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
         self.observation_space = spaces.Dict(sorted(parts.items()))
 
     def observation(self, observation: dict[str, Any]) -> dict[str, np.ndarray]:
+        """Turn the mission into tokens.
+
+        Args:
+            observation: MiniGrid's own.
+
+        Returns:
+            The image, the tokens, and any entries that other wrappers have added.
+        """
         tokens = _tokenise(observation["mission"], self.length)
         return {name: observation[name] for name in self._kept} | {"mission": tokens.copy()}
 
 
 def sb3_observations(env: gym.Env, *, mission: bool | None = None) -> gym.Env:
-    """Wrap a MiniGrid env to observe its image alone, or with `mission` also the mission's words.
+    """Give a MiniGrid env observations that SB3 can read. It cannot read the mission's text.
 
-    `mission` defaults to true on BabyAI levels. On other levels, leaving out a mission that varies
-    warns, unless `mission` is False. Entries that other wrappers added are kept. An env whose
-    observations are already converted is returned as it is, unless `mission` asks for the other
-    form.
+    Args:
+        env: A MiniGrid or BabyAI env. Entries that its wrappers add to the observation are kept.
+        mission: Whether to keep the mission, as tokens. By default only BabyAI levels do, and
+            another level whose mission varies gets a warning.
+
+    Returns:
+        An env that observes the image alone, or a Dict of `image` and `mission`. One that does so
+        already is returned as it is.
     """
     if not is_minigrid(env):
         raise ValueError(
@@ -167,7 +214,16 @@ def training_observations(env: gym.Env) -> gym.Env:
 
 
 def make_env(env_id: str, *, mission: bool | None = None, **kwargs: Any) -> gym.Env:
-    """`gymnasium.make(env_id, **kwargs)`, with the observations of `sb3_observations`."""
+    """Make a MiniGrid or BabyAI env that SB3 can train on.
+
+    Args:
+        env_id: A Gymnasium id, such as "MiniGrid-DoorKey-5x5-v0".
+        mission: Whether to keep the mission, as in `sb3_observations`.
+        **kwargs: For `gymnasium.make`.
+
+    Returns:
+        An env that observes the image alone, or a Dict of `image` and `mission`.
+    """
     return sb3_observations(gym.make(env_id, **kwargs), mission=mission)
 
 

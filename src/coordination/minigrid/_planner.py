@@ -1,7 +1,5 @@
 """An expert that reads the whole grid and plans from whatever state it finds."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Hashable
 from typing import Any
@@ -51,7 +49,14 @@ class PlannerExpert:
     """
 
     def check(self, env: gym.Env) -> None:
-        """Raise ValueError if the level is of a kind that the planner cannot solve."""
+        """Refuse a level that the planner cannot solve. It is called before play.
+
+        Args:
+            env: The env to be played.
+
+        Raises:
+            ValueError: With the families of levels that it does solve.
+        """
         level: Any = env.unwrapped
         family = _family(level.__class__)
         if family is None:
@@ -61,6 +66,15 @@ class PlannerExpert:
             raise _refusal(env)
 
     def act(self, observation: Any, env: gym.Env) -> int:
+        """Plan from the env's present state.
+
+        Args:
+            observation: Not read.
+            env: The level, whose whole grid is read.
+
+        Returns:
+            The first action of a shortest plan.
+        """
         level: Any = env.unwrapped
         family = _family(level.__class__)
         if family is None:
@@ -91,7 +105,7 @@ class PlannerExpert:
             unlock = Task("open", _cells_of(codes, cell.LOCKED))
             action = best_action(codes, width, carried, unlock, pose)
         if action is None:
-            action = first_action(State(codes, pose, carried, _boxed(level)), width, task)
+            action = first_action(State(codes, pose, carried, _boxed(level, codes)), width, task)
         if action is None:
             raise ValueError(
                 f"The planner found no way to finish {level_name(env)} from cell ({x}, {y}). "
@@ -101,7 +115,15 @@ class PlannerExpert:
         return action
 
     def state_key(self, observation: Any, env: gym.Env) -> Hashable:
-        """All that `act` reads, so that a calibration asks once for each state."""
+        """Identify the env's state, so that a calibration asks once for each.
+
+        Args:
+            observation: Not read.
+            env: The level.
+
+        Returns:
+            A value that holds all that `act` reads.
+        """
         if type(self).act is not PlannerExpert.act:  # A subclass may read more, or draw.
             return object()
         level: Any = env.unwrapped
@@ -110,7 +132,8 @@ class PlannerExpert:
             level.door if family == "Unlock" else level.obj if family == "KeyCorridor" else None
         )
         place = cells.index(target) if target is not None and target in cells else None
-        grid = _codes(level), level.grid.width, _boxed(level), place
+        codes = _codes(level)
+        grid = codes, level.grid.width, _boxed(level, codes), place
         return family, grid, _pose(level), _code_by_behaviour(level.carrying)
 
     def __repr__(self) -> str:
@@ -191,9 +214,10 @@ def _code_by_behaviour(item: Any) -> int:
     return cell.FLOOR if item.can_overlap() else cell.WALL
 
 
-def _boxed(level: Any) -> frozenset[tuple[int, bytes]]:
+def _boxed(level: Any, codes: bytes) -> frozenset[tuple[int, bytes]]:
     boxed = set()
-    for place, item in [(HAND, level.carrying), *enumerate(level.grid.grid)]:
+    for place in (HAND, *_cells_of(codes, cell.BOX)):
+        item = level.carrying if place == HAND else level.grid.grid[place]
         inside: list[int] = []
         while isinstance(item, Box) and item.contains is not None:
             item = item.contains

@@ -1,7 +1,5 @@
 """PPO settings that learn the small MiniGrid levels quickly."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import gymnasium as gym
@@ -14,7 +12,14 @@ RECIPE_ENVS = 32
 
 
 def ppo_recipe(observation_space: spaces.Space) -> dict[str, Any]:
-    """Keyword arguments for SB3's `PPO`, tuned for `RECIPE_ENVS` envs from `make_env`."""
+    """PPO settings that learn the small MiniGrid levels quickly, on `RECIPE_ENVS` envs at once.
+
+    Args:
+        observation_space: That of an env from `make_env`.
+
+    Returns:
+        Keyword arguments for SB3's `PPO`, with `OneHotGrid` as the features extractor.
+    """
     from torch import nn
 
     from coordination.minigrid._network import OneHotGrid

@@ -1,7 +1,5 @@
 """A* over whole states, for the few where something must be dropped or a box opened."""
 
-from __future__ import annotations
-
 import functools
 import heapq
 from collections.abc import Iterator

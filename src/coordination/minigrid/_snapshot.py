@@ -1,7 +1,5 @@
 """A MiniGrid grid as one byte a cell, cheap to keep current and to use as a cache key."""
 
-from __future__ import annotations
-
 import weakref
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A MiniGrid level as a finite set of states, which the level's own `step` moves between."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

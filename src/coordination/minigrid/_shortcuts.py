@@ -1,16 +1,30 @@
-"""Exact reuse of MiniGrid views: building one is most of a step, and most views are repeats."""
+"""Exact shortcuts for stock MiniGrid: views that are built once, and quick copies of a grid.
 
-from __future__ import annotations
+Building a view is most of a step, and most views are repeats.
+"""
 
+import copy
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from minigrid import wrappers
 from minigrid.core.grid import Grid
+from minigrid.core.world_object import Floor, Goal, Lava, Wall
 from minigrid.minigrid_env import MiniGridEnv
 
 from coordination.minigrid._snapshot import FOREIGN, code_of, snapshot_of
 
+_STATELESS_WRAPPERS = (
+    wrappers.FlatObsWrapper,
+    wrappers.FullyObsWrapper,
+    wrappers.ImgObsWrapper,
+    wrappers.OneHotPartialObsWrapper,
+    wrappers.RGBImgObsWrapper,
+    wrappers.RGBImgPartialObsWrapper,
+    wrappers.ViewSizeWrapper,
+)
+_SCENERY = {type(None), Wall, Lava, Goal, Floor}
 MAX_VIEWS = 100_000
 _VIEW_METHODS = ("gen_obs", "gen_obs_grid", "get_view_exts")
 # For each direction, how many half views the window's corner lies left of and above the agent.
@@ -73,3 +87,15 @@ def reuse_views(env: gym.Env, *, recolours: bool = True) -> None:
 
 def clear_views() -> None:
     images.clear()
+
+
+def is_copy_safe(kind: type) -> bool:
+    return kind in _STATELESS_WRAPPERS or kind.__module__.rpartition(".")[0] == "minigrid.envs"
+
+
+def copy_grid(level: Any, memo: dict[int, Any]) -> None:
+    """Put in `memo`, for `deepcopy` to find, a copy of the grid that shares its scenery."""
+    twin = memo[id(level.grid)] = copy.copy(level.grid)
+    twin.grid = [
+        cell if type(cell) in _SCENERY else copy.deepcopy(cell, memo) for cell in level.grid.grid
+    ]
