@@ -26,7 +26,6 @@ from coordination import (
     explore,
     fit_score,
 )
-from coordination.benchmark import build_report, run_benchmark
 from coordination.policies import Prediction
 
 TESTS = Path(__file__).parent
@@ -109,6 +108,8 @@ OWN_SCORES = {"max": lambda z: z.max(axis=1), "Distance": Distance}
 
 
 def write(folder):
+    from coordination.benchmark import run_benchmark  # The small install reads this module too.
+
     folder.mkdir()
     road, wider = explore(*ROAD[:2], seeds=range(8)), AutoSettings(hidden_units=8)
     tuned = calibrate(road, *ROAD, seeds=range(100, 124), cost=0.04, settings=wider)
@@ -202,6 +203,8 @@ def _answers(path):
 
 
 def _run(path):
+    from coordination.benchmark import build_report
+
     summary = build_report(path).summary
     return {name: [row[name] for row in summary] for name in ("method", "auc")}
 

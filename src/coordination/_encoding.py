@@ -190,7 +190,7 @@ def encode_space(space: Any) -> dict[str, Any]:
         return {"kind": "Text", "lengths": lengths, "characters": space.characters}
     if space is not None and space.dtype is not None and space.dtype.kind == "U":
         # A space of text with a class of its own, such as MiniGrid's missions.
-        return {"kind": "Text", "lengths": [0, _LONGEST_TEXT], "characters": string.printable}
+        return encode_space(spaces.Text(_LONGEST_TEXT, min_length=0, charset=string.printable))
     return {"kind": "unknown"}
 
 

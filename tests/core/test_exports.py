@@ -25,6 +25,7 @@ from coordination import (
     evaluate,
     explore,
 )
+from coordination._encoding import decode_space, encode_space
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is (set to )?None")
 DATA = Path(__file__).parents[1] / "data"
@@ -268,3 +269,9 @@ def test_the_version_2_files_open():
     np.testing.assert_equal(vars(Episodes.load(DATA / "drained-v2")), vars(now.episodes))
     pool = explore(Corridor, walker, seeds=range(2))
     np.testing.assert_equal(vars(Pool.load(DATA / "corridor-v2.pool")), vars(pool))
+
+
+def test_a_space_of_another_class_is_stored_the_same_again():
+    """Files and envs are compared by their stored spaces."""
+    stored = encode_space(gym.make("minigrid:MiniGrid-Empty-5x5-v0").observation_space)
+    assert encode_space(decode_space(stored)) == stored

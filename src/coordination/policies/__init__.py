@@ -17,7 +17,6 @@ from coordination.policies._actor import Actor, Output, predict
 from coordination.policies._adapt import as_expert, as_policy, is_sb3, map_members, portable
 from coordination.policies._fixed_batch import FixedBatch
 from coordination.policies._functions import FunctionExpert
-from coordination.policies._model_files import read_model
 from coordination.policies._posteriors import Ensemble, Laplace, MCDropout
 from coordination.policies._protocol import (
     PREDICTION_ARRAYS,
@@ -34,6 +33,7 @@ from coordination.policies._protocol import (
 
 if TYPE_CHECKING:
     from coordination.policies._dropout import with_dropout
+    from coordination.policies._model_files import read_model
     from coordination.policies._torch import TorchPolicy
     from coordination.policies.sb3 import SB3Policy, global_generators_kept, load_model, model_bytes
 
@@ -59,6 +59,7 @@ __getattr__ = lazy_exports(
         "global_generators_kept": "coordination.policies.sb3",
         "load_model": "coordination.policies.sb3",
         "model_bytes": "coordination.policies.sb3",
+        "read_model": "coordination.policies._model_files",
         "TorchPolicy": "coordination.policies._torch",
         "with_dropout": "coordination.policies._dropout",
     },
