@@ -17,10 +17,10 @@ play: $(VENV)/.installed-play $(PLAY_NOVICE)
 	$(BIN)/coordination play MiniGrid-LavaGapS7-v0 --novice $(PLAY_NOVICE) $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 test-lowest: $(LOWEST)/.installed
-	$(LOWEST)/bin/pytest --numprocesses 2 --dist loadfile
+	$(LOWEST)/bin/pytest --numprocesses 2 --dist worksteal
 
 # mypy's inference can depend on the hash seed. A fixed one gives each machine the same verdict.
 lint: $(VENV)/.installed-dev
