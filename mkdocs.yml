@@ -8,6 +8,7 @@ nav:
   - calibration.md
   - learning.md
   - deploying.md
+  - recording.md
   - experts.md
   - policies.md
   - simulators.md
