@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from coordination import Answer, AutoSettings, Coordinator, HelpRule
+from coordination import Answer, AutoSettings, Coordinator, HelpRule, Proposal
 from coordination.learning import ALWAYS, NEVER, Experience, constants
 
 # The expert takes action 1 on two of the six cues. Only on one of them does that matter.
@@ -229,3 +229,16 @@ def test_the_scale_of_the_rewards_changes_no_decision():
 @pytest.mark.parametrize("pay", [lambda _: 0.0, lambda _: -1.0, lambda is_good: 1e-300 * is_good])
 def test_where_rewards_are_constant_or_far_under_the_cost_it_seldom_asks(pay):
     assert play(service(), range(30), pay=pay)[15:].mean() < 0.25
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_target_help_rate_is_steady_when_many_decisions_are_open_at_once():
+    rule = HelpRule("confidence", 0.5, target_help_rate=0.3)
+    coordinator, rng, rates = service(None, rule), np.random.default_rng(0), []
+    episodes = [coordinator.begin(seed) for seed in range(400)]
+    for _ in range(6):
+        asked = [each.decide(0, proposal=Proposal(0, rng.random())).ask for each in episodes]
+        rates.append(np.mean(asked))
+        [each.commit() for each in episodes]
+    assert rates[2:] == pytest.approx([0.3] * 4, abs=0.15)
+    assert np.mean(rates) == pytest.approx(0.3, abs=0.03)

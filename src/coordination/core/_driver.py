@@ -221,7 +221,7 @@ class Driver:
         asking = _rows(states, verdict.asked)
         return Decisions(
             team, states, observations, masks, batch, proposals, unusable, memories, verdict,
-            threshold, asking,
+            threshold, asking, self.totals.steps,
         )  # fmt: skip
 
     def allocate(self, parts: Sequence[Decisions], capacity: int) -> list[Decisions]:
@@ -331,6 +331,7 @@ class Driver:
             charges=np.array(transition.charges),
             cost=self.prices.cost,
             endings=endings,
+            lag=0 if decisions.counted is None else self.totals.steps - decisions.counted,
         )
 
     def cut(self, states: States) -> None:

@@ -155,6 +155,8 @@ class Decisions(NamedTuple):
     threshold: float | None
     #: The rows of the episodes in which some rule asks.
     asking: list[int]
+    #: How many steps the driver had counted by then. None if another driver decided.
+    counted: int | None = None
 
     @property
     def keys(self) -> list[int]:

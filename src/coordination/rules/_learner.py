@@ -58,6 +58,8 @@ class Feedback(NamedTuple):
     cost: float
     #: By row, for the episodes that end here.
     endings: Mapping[int, Ending]
+    #: The steps of other episodes that were committed since this one was decided.
+    lag: int = 0
 
 
 class Learner:

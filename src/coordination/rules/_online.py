@@ -16,6 +16,8 @@ from coordination.rules.builtin import Learning
 _WINDOW = 500
 _WARM_UP = 20
 _SLACK = 100
+# A correction that shows this many steps late would overshoot, and the rate swing from 0 to 1.
+_LONGEST_LAG = 1.5 * _SLACK
 # Confidences this close count as tied, so that rounding cannot move a state across the threshold.
 _TIE_WIDTH = 1e-6
 
@@ -32,7 +34,8 @@ class RateKeeper(Learner):
 
     The quantile reaches 0 or 1, which never or always asks, before the count of requests is
     `_SLACK` off its target. So the rate holds under any drift and any ties, as in adaptive
-    conformal inference (Gibbs and Candes, 2021).
+    conformal inference (Gibbs and Candes, 2021). Where many decisions are open at once, the
+    slack grows to their number.
     """
 
     def __init__(self, rule: HelpRule, target: float) -> None:
@@ -41,6 +44,7 @@ class RateKeeper(Learner):
         self._recent: deque[float] = deque()
         self._sorted: list[float] = []
         self._shortfall = 0.0
+        self._slack = self._widest = _SLACK
         self._has_warned = False
         self._threshold = self._quantile()
 
@@ -49,7 +53,7 @@ class RateKeeper(Learner):
         return self._threshold
 
     def _quantile(self) -> float:
-        quantile = self._target + self._shortfall / _SLACK
+        quantile = self._target + self._shortfall / self._slack
         if not 0 < quantile < 1:
             return math.inf if quantile > 0 else -math.inf
         if len(self._sorted) < _WARM_UP:
@@ -59,13 +63,16 @@ class RateKeeper(Learner):
     def hear(self, feedback: Feedback) -> None:
         asked = feedback.asked
         self._shortfall += self._target * len(asked) - int(asked.sum())
+        lag = feedback.lag + len(asked)
+        self._slack = max(self._slack - len(asked), lag if lag > _LONGEST_LAG else _SLACK)
+        self._widest = max(self._widest, self._slack)
         for score in feedback.confidences[:, 0].tolist():
             self._recent.append(score)
             insort(self._sorted, score)
             if len(self._recent) > _WINDOW:
                 del self._sorted[bisect_left(self._sorted, self._recent.popleft())]
         self._threshold = self._quantile()
-        if abs(self._shortfall) > 1.5 * _SLACK + len(asked) and not self._has_warned:
+        if abs(self._shortfall) > 1.5 * self._widest + len(asked) and not self._has_warned:
             self._has_warned = True
             cause = "budget, or a capacity, forbids"
             if self._shortfall < 0:
