@@ -14,8 +14,9 @@ class AutoSettings:
         gain: Whether to learn what a correction is worth, beside where the expert disagrees.
         patience: The loop guard asks after this many steps without a new observation.
         exploration: The share of steps that ask at random at first. It falls as episodes pass.
-        passes: How often `calibrate` plays each level to learn from it.
-        finalists: The most rules, besides the baselines, that `auto` plays on every level.
+        passes: How often `calibrate` plays each level to learn from it, also for the
+            DAgger baselines.
+        finalists: The most rules, besides the baselines, that `auto` plays on all unseen levels.
         steps_per_seed: The env steps that `calibrate` aims to stay under, for each seed, with at
             least 64 seeds counted. With long episodes it then makes fewer passes and finalists.
         stretch_steps: `HelpRule.learning()` learns from a longer episode in stretches of this many

@@ -8,12 +8,15 @@ from coordination.rules._file import OwnScores, decode_rule, encode_rule
 from coordination.rules._fitting import fit_score, fitted, make_score, takes_temperature
 from coordination.rules._learner import SUCCESS_KEYS, Ending, Feedback, Job, Learner
 from coordination.rules._online import at_help_rate, learner_of
-from coordination.rules._registry import BY_NAME, BuiltinScore, check_score_name, is_score_name
 from coordination.rules._rule import HelpRule, check_rule
 from coordination.rules._score import (
+    BY_NAME,
+    BuiltinScore,
     ConstantScoreError,
     RecordedSteps,
     Score,
+    check_score_name,
+    is_score_name,
     labels_of,
     reads_state_alone,
     replay,

@@ -25,12 +25,18 @@ class History(NamedTuple):
 
 
 class StepBatch:
-    """One step of several episodes, with one row for each.
+    """One step of several episodes, with one row for each. A `Score` is given one.
 
-    Attributes:
-        logits, mean, std, features, value, samples, confidence: As in `Prediction`; None where
-            the novice gives none.
+    It also has the prediction's `logits`, `mean`, `std`, `features`, `value`, `samples` and
+    `confidence` as attributes. Each is None where the novice gives none.
+
+    Args:
+        observations: What the novice saw, or None if that was not kept.
+        prediction: What the novice made of them.
         actions: Describes the action space, which is `actions.space`.
+        proposals: The actions that the novice is about to take, if they have been drawn.
+        history: Where each row stands in its episode, if that is known.
+        softmaxes: Those of these logits that have been computed already.
     """
 
     def __init__(
@@ -54,6 +60,7 @@ class StepBatch:
 
     @property
     def has_observations(self) -> bool:
+        """False for a pool that was explored without keeping them."""
         return self._observations is not None
 
     @property
@@ -108,12 +115,26 @@ class StepBatch:
         return self.steps - last_requests
 
     def uniforms(self, stream: Stream = Stream.RANDOM_SCORE) -> np.ndarray:
-        """One random number a row, which follows from the episode's seed and the step."""
+        """Draw random numbers that follow from each episode's seed and step.
+
+        Args:
+            stream: Different streams give independent numbers.
+
+        Returns:
+            One number a row, between 0 and 1.
+        """
         past = self._past()
         return uniforms(past.keys, past.steps, stream)[:, 0]
 
     def vectors(self, on: str) -> np.ndarray:
-        """One float64 row a step, of "features", "observation", "distribution" or "logits"."""
+        """Flatten one kind of input.
+
+        Args:
+            on: "features", "observation", "distribution" or "logits".
+
+        Returns:
+            One float64 row a step.
+        """
         if check_input(on) == "observation":
             return as_vectors(self.observations)
         if on == "distribution":
@@ -127,11 +148,27 @@ class StepBatch:
         return values.reshape(len(values), -1).astype(np.float64)
 
     def softmaxes(self, temperature: float = 1.0) -> list[Softmax]:
-        """One for each independent choice that an action is made of."""
+        """Turn the logits of discrete actions into distributions.
+
+        Args:
+            temperature: Divides the logits.
+
+        Returns:
+            One for each independent choice that an action is made of.
+        """
         assert isinstance(self.actions, MultiDiscreteActions)
         return self.actions.softmaxes(self.prediction, temperature, self._softmaxes)
 
     def take(self, rows: Sequence[int]) -> "StepBatch":
+        """Select some rows.
+
+        Args:
+            rows: Their places in this batch.
+
+        Returns:
+            A batch of those alone.
+        """
+
         def part(column: Any) -> Any:
             return None if column is None else [column[row] for row in rows]
 
@@ -145,7 +182,11 @@ class StepBatch:
         )
 
     def copy(self) -> "StepBatch":
-        """A batch whose arrays may be edited."""
+        """Copy the observations and the prediction.
+
+        Returns:
+            A batch whose arrays may be edited.
+        """
         arrays: Any = {name: array.copy() for name, array in self.prediction.arrays().items()}
         seen = self._observations
         return StepBatch(

@@ -28,7 +28,16 @@ OPTION_SETTINGS = (
 
 @dataclass(frozen=True)
 class Condition:
-    """One comparison of a `Score` with a threshold. `HelpRule` explains the other fields."""
+    """One comparison of a score with a threshold. A rule asks when any of its conditions does.
+
+    Attributes:
+        score: Gives the confidence at each step.
+        threshold: It asks when the confidence is under this.
+        min_expert_steps: The expert acts at least this long once asked; inf is to the end.
+        hand_back_threshold: Takes the threshold's place while the expert is acting.
+        tie_threshold: Takes the threshold's place on some steps, which splits tied scores.
+        tie_share: The share of steps, chosen at random, on which it does.
+    """
 
     score: Score
     threshold: float
@@ -57,11 +66,24 @@ class Condition:
         vars(self).update(checked)
 
     def trigger(self, threshold: float) -> str:
+        """Say when this score asks.
+
+        Args:
+            threshold: The one to describe, which may differ from the condition's own.
+
+        Returns:
+            Words such as "when margin < 0.3".
+        """
         if math.isinf(threshold):
             return "at every step" if threshold > 0 else "never"
         return self.score.describe_threshold(threshold)
 
     def describe(self) -> str:
+        """Put the condition in words, with its options.
+
+        Returns:
+            The words that follow "Ask".
+        """
         text = self.trigger(self.threshold)
         if self.tie_share and self.tie_threshold is not None:
             tied = self.trigger(self.tie_threshold)

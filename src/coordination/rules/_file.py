@@ -11,8 +11,7 @@ import numpy as np
 from coordination._encoding import decode, encode
 from coordination._files import PathLike, read_archive, reporting_damage, write_archive
 from coordination.rules._conditions import CONDITION_SETTINGS, OPTION_SETTINGS, Condition, Options
-from coordination.rules._registry import BY_KIND, BuiltinScore
-from coordination.rules._score import Score, copy_of, labels_of
+from coordination.rules._score import BY_KIND, BuiltinScore, Score, copy_of, labels_of
 from coordination.rules.builtin import Function, function_name
 
 VERSION = 1

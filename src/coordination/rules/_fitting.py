@@ -7,8 +7,14 @@ from typing import Any
 from coordination import scores
 from coordination._checks import check_positive, nearest_name
 from coordination.rules._batch import check_input
-from coordination.rules._registry import BY_NAME, BuiltinScore, check_score_name
-from coordination.rules._score import RecordedSteps, Score, copy_of
+from coordination.rules._score import (
+    BY_NAME,
+    BuiltinScore,
+    RecordedSteps,
+    Score,
+    check_score_name,
+    copy_of,
+)
 from coordination.rules.builtin import (
     DEFAULT_NEIGHBOURS,
     Detector,
@@ -120,7 +126,7 @@ def fit_score(
     temperature: float = 1.0,
     **options: Any,
 ) -> Score:
-    """A score with options, fitted on the pool, for `HelpRule` or `calibrate`.
+    """Make a score with options and fit it, for `HelpRule` or `calibrate`.
 
     Args:
         score: A name, a `Score`, a function from a batch to confidences, or an outlier detector.
@@ -129,7 +135,10 @@ def fit_score(
             first two), "observation", "distribution" or "logits" (the default for a function).
         k: The neighbours of "knn".
         temperature: Divides the logits that the score reads.
-        options: Any others that a named score takes.
+        **options: Any others that a named score takes.
+
+    Returns:
+        A fitted copy. What you passed stays as it is.
     """
     if not hasattr(pool, "batch"):
         raise TypeError(

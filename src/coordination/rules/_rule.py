@@ -27,7 +27,7 @@ class HelpRule:
         score: A score's name, a `Score`, or a function from a batch of logits to confidences.
         threshold: -inf never asks and inf always asks.
         temperature: Divides the logits before they are scored.
-        budget: The most expert steps in an episode. It overrides every other option.
+        budget: The most requests in an episode. It overrides every other option.
         hand_over_after: At this many sightings of one observation in an episode, the expert
             finishes the episode.
         min_expert_steps: The expert acts at least this long once asked; inf is to the end.
@@ -66,7 +66,15 @@ class HelpRule:
 
     @classmethod
     def from_parts(cls, conditions: Sequence[Condition], options: Options) -> Self:
-        """The rule with these `conditions` and `options`, such as those of other rules."""
+        """Build a rule from the parts of other rules.
+
+        Args:
+            conditions: It asks when any of these does.
+            options: What holds for the whole rule: another rule's `options`.
+
+        Returns:
+            The rule.
+        """
         if not conditions:
             raise ValueError("A rule needs a condition. Give at least one rule.")
         if options.target_help_rate is not None and len(conditions) > 1:
@@ -79,12 +87,20 @@ class HelpRule:
 
     @classmethod
     def never(cls) -> Self:
-        """The novice alone."""
+        """The baseline in which the novice acts alone.
+
+        Returns:
+            A rule that never asks.
+        """
         return cls("random", -math.inf)
 
     @classmethod
     def always(cls) -> Self:
-        """The expert alone."""
+        """The baseline in which the expert acts alone.
+
+        Returns:
+            A rule that asks at every step.
+        """
         return cls("random", math.inf)
 
     @classmethod
@@ -101,6 +117,14 @@ class HelpRule:
         moves its threshold by the returns after the wrapper's cost. An episode therefore depends
         on those before it. This object never changes: `wrapper.rule`, `coordinator.rule` and
         `evaluation.rule` are what has been learned so far, and go on learning when they are used.
+
+        Args:
+            budget: The most requests in an episode.
+            deterministic: Whether the novice acts greedily. By default, as its policy does.
+            settings: How it learns. The defaults suit any scale of rewards.
+
+        Returns:
+            A rule that has learned nothing yet.
         """
         score = Learning(Experience(check_settings(settings)))
         return cls(score, 0.0, budget=budget, deterministic=deterministic)
@@ -109,7 +133,18 @@ class HelpRule:
     def any_of(
         cls, *rules: "HelpRule", budget: int | None = None, hand_over_after: int | None = None
     ) -> Self:
-        """Asks when any of `rules` asks. `score`, `threshold` and `confidence` are the first's."""
+        """Combine rules into one that asks when any of them asks.
+
+        Args:
+            *rules: The parts. None may have a budget or a target help rate, and only the first may
+                learn.
+            budget: The most requests in an episode, over all parts.
+            hand_over_after: At this many sightings of one observation, the expert finishes the
+                episode.
+
+        Returns:
+            The rule. Its `score`, `threshold` and confidence are those of the first part.
+        """
         for rule in rules:
             check_rule(rule)
             if isinstance(rule.conditions[0].score, Learning) and rule is not rules[0]:
@@ -143,6 +178,7 @@ class HelpRule:
 
     @property
     def target_help_rate(self) -> float | None:
+        """The share of steps at which it aims to ask, or None if its threshold is fixed."""
         return self._options.target_help_rate
 
     @property
@@ -152,22 +188,34 @@ class HelpRule:
 
     @property
     def threshold(self) -> float:
+        """It asks when its first score is under this."""
         return self._conditions[0].threshold
 
     @property
     def budget(self) -> int | None:
+        """The most requests in an episode, or None."""
         return self._options.budget
 
     @property
     def hand_over_after(self) -> int | None:
+        """The sightings of one observation at which the expert takes over, or None."""
         return self._options.hand_over_after
 
     @property
     def deterministic(self) -> bool | None:
+        """Whether the novice acts greedily. None leaves that to its policy."""
         return self._options.deterministic
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with another threshold or other options."""
+        """Make a copy with another threshold or other options.
+
+        Args:
+            **changes: Any arguments of `HelpRule` but `score` and `temperature`. In a combined
+                rule, thresholds are those of the first part.
+
+        Returns:
+            The copy. This rule stays as it is.
+        """
         known = CONDITION_SETTINGS + OPTION_SETTINGS
         if unknown := [name for name in changes if name not in known]:
             raise TypeError(unknown_name("rule option", unknown[0], known))
@@ -176,11 +224,19 @@ class HelpRule:
         return self.from_parts(conditions, replace(self._options, **changes))
 
     def describe(self) -> str:
-        """The rule in words."""
+        """Put the rule in words.
+
+        Returns:
+            Sentences such as "Ask when margin < 0.3."
+        """
         return describe(self._conditions, self._options)
 
     def save(self, path: PathLike) -> None:
-        """Write the rule atomically, without pickle."""
+        """Write the rule, with all that it has learned, and without pickle.
+
+        Args:
+            path: The file. One that exists is replaced only once the new one is whole.
+        """
         write_rule(path, self._conditions, self._options)
 
     @classmethod
@@ -188,8 +244,12 @@ class HelpRule:
         """Read a saved rule.
 
         Args:
-            scores: A file holds no code, so give your own functions and `Score` classes again:
-                by label, or as a list in the rule's order.
+            path: A file that `save` wrote, in this release or an earlier one.
+            scores: A file holds no code, so give your own functions and `Score` classes again: by
+                label, or as a list in the rule's order.
+
+        Returns:
+            A rule equal to the one that was saved.
         """
         return cls.from_parts(*read_rule(path, scores or {}))
 

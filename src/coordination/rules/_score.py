@@ -1,4 +1,4 @@
-"""`Score`: the interface of every confidence score, built in or a user's own."""
+"""`Score`: the interface of every confidence score, and the registry of the built-in ones."""
 
 import copy
 import hashlib
@@ -6,10 +6,11 @@ import json
 import warnings
 from collections.abc import Hashable, Sequence
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
+from coordination._checks import unknown_name
 from coordination._encoding import encode
 from coordination._observations import copied
 from coordination.policies import Actions
@@ -37,7 +38,8 @@ class Score:
 
     Attributes:
         name: Shown in reasons and tables. By default, the name of the class.
-        uses_value, uses_samples: Set to False to spare the novice computing these.
+        uses_value: Set to False to spare the novice computing `batch.value`.
+        uses_samples: The same for `batch.samples`.
         uses_requests: Set to True to read `batch.steps_since_request`. Rules then share an
             episode only while they ask at the same steps.
     """
@@ -57,36 +59,80 @@ class Score:
         return f"<score {self.name}>"
 
     def fit(self, pool: Any) -> Self:
-        """Learn from a `Pool` or `Episodes`. `calibrate` and `fit_score` call this on a copy."""
+        """Learn what the score needs to know. `calibrate` and `fit_score` call this on a copy.
+
+        Args:
+            pool: A `Pool` of the novice's steps, or recorded `Episodes`.
+
+        Returns:
+            The fitted score, which is usually `self`.
+        """
         return self
 
     def start(self) -> Any:
-        """The memory with which an episode begins."""
+        """Begin an episode.
+
+        Returns:
+            The episode's first memory. By default, None.
+        """
         return None
 
     def step(self, batch: StepBatch, memories: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
-        """One confidence and one new memory for each row.
+        """Score one step of several episodes.
 
         Keep all that changes in the memories, not in `self`: one instance serves all episodes,
         they may fork, and a decision may be made twice.
+
+        Args:
+            batch: The step, with one row an episode.
+            memories: Each row's memory, from `start` or from its last step.
+
+        Returns:
+            One confidence and one new memory for each row.
         """
         return self.score_states(batch), memories
 
     def score_states(self, batch: StepBatch) -> Any:
-        """One confidence a row, from the observation and the prediction alone. It is cached."""
+        """Score states by the observation and the prediction alone, so that results can be cached.
+
+        Args:
+            batch: The states. It has no proposals, step numbers or random numbers.
+
+        Returns:
+            One confidence a row.
+        """
         raise NotImplementedError(f"{type(self).__name__} defines neither step nor score_states.")
 
     def check_actions(self, actions: Actions) -> None:
-        """Raise ValueError for an action space on which this score has no meaning."""
+        """Raise ValueError for an action space on which this score has no meaning.
+
+        Args:
+            actions: Describes the env's action space, which is `actions.space`.
+        """
 
     def score_pool(self, pool: RecordedSteps) -> np.ndarray:
-        """The confidences on the pool that it was fitted on, for their percentiles."""
+        """Score the steps that it was fitted on. Thresholds are percentiles of the result.
+
+        Args:
+            pool: What `fit` was given.
+
+        Returns:
+            The confidences. By default, one for each step.
+        """
         return replay(self, pool)
 
     def candidate_thresholds(
         self, pool: RecordedSteps, percentiles: Sequence[float]
     ) -> list[tuple[float | None, float]]:
-        """The percentile, if any, and the threshold of each candidate for `calibrate`."""
+        """Choose the thresholds that `calibrate` tries.
+
+        Args:
+            pool: What `fit` was given.
+            percentiles: Those that were asked for, from 0 to 100.
+
+        Returns:
+            For each candidate, its percentile or None, and its threshold.
+        """
         scores = self.score_pool(pool)
         if not np.isfinite(scores).all():
             raise ValueError(
@@ -105,22 +151,42 @@ class Score:
         return list(zip(percentiles, thresholds.tolist(), strict=True))
 
     def describe_threshold(self, threshold: float) -> str:
-        """The words that follow "Ask" in a rule's description."""
+        """Say when the score asks.
+
+        Args:
+            threshold: A finite threshold.
+
+        Returns:
+            The words that follow "Ask" in a rule's description.
+        """
         return f"when {self.name} < {threshold:.6g}"
 
     def describe_request(self, confidence: float) -> str:
-        """Why this confidence asks, if the number and the threshold would not tell a person."""
+        """Say why it asks, where the number and the threshold would not tell a person.
+
+        Args:
+            confidence: The one that fell under the threshold.
+
+        Returns:
+            The reason, or "" to show the number and the threshold.
+        """
         return ""
 
     def get_state(self) -> dict[str, Any]:
-        """What a rule file keeps: arrays, numbers, text and containers of these.
+        """Give what a rule file keeps.
 
-        By default, all attributes of the instance.
+        Returns:
+            Arrays, numbers, text and containers of these, by name. By default, all attributes of
+            the instance.
         """
         return {name: value for name, value in _own(self).items() if name != "_is_fitted"}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        """Take back what `get_state` gave."""
+        """Restore a score that is being loaded. `__init__` is not called.
+
+        Args:
+            state: What `get_state` returned.
+        """
         vars(self).update(state)
 
     def get_memory(self, memory: Any) -> Any:
@@ -156,6 +222,66 @@ class Score:
         """Equal only for scores that give equal confidences. A name says nothing of that."""
         kind: object = type(self)
         return kind, _state_digest(self) or object()
+
+
+#: For each name, the class and the arguments that the name stands for.
+BY_NAME: dict[str, tuple[type["BuiltinScore"], dict[str, Any]]] = {}
+BY_KIND: dict[str, type["BuiltinScore"]] = {}
+
+
+class BuiltinScore(Score):
+    """A subclass in any module of `builtin` is registered, and needs no other line anywhere.
+
+    Attributes:
+        kind: Names the class in rule files.
+        saved: The attributes that rule files hold. With `kind`, this is the file format: a field
+            that was released keeps its name and meaning.
+        names: What users may call it, each with arguments for the constructor.
+        needs_pool: Whether it is of no use until it is fitted.
+        needs_answers: Whether it is fitted on `Episodes` in which the expert acted, not on a pool.
+        takes_answers: Whether `calibrate` fits it on such episodes, though a pool would do.
+        tuned_on_levels: Whether `calibrate` takes its percentiles over the validation levels.
+        ignores_the_past: Whether `step` works without a memory, and so on a sample of steps.
+    """
+
+    kind: ClassVar[str]
+    saved: ClassVar[tuple[str, ...]] = ()
+    names: ClassVar[dict[str, dict[str, Any]]] = {}
+    needs_pool = needs_answers = takes_answers = tuned_on_levels = False
+    ignores_the_past = False
+    uses_value = uses_samples = False
+    _gets_copies = False
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            BY_KIND[cls.kind] = cls
+        for name, arguments in vars(cls).get("names", {}).items():
+            BY_NAME[name] = cls, arguments
+
+    def get_state(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.saved}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        if state.keys() != set(self.saved):
+            raise ValueError(f"the score {self.kind!r} has the fields {sorted(state)}")
+        vars(self).update(state)
+
+    def variants(self) -> list[Score]:
+        """The forms of this fitted score among which `calibrate` chooses."""
+        return [self]
+
+
+def is_score_name(text: str) -> bool:
+    """Tells "knn:observation" from an import path."""
+    return text.partition(":")[0] in BY_NAME
+
+
+def check_score_name(name: str, also: tuple[str, ...] = ()) -> str:
+    short = name.removesuffix(":features")
+    canonical = short if f"{short}:observation" in BY_NAME else name
+    if canonical not in (*BY_NAME, *also):
+        raise ValueError(unknown_name("score", name, (*BY_NAME, *also)))
+    return canonical
 
 
 def _state_digest(score: Score) -> str | None:

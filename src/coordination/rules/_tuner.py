@@ -57,10 +57,6 @@ class Tuner:
         return self.experience.record.arms == ALWAYS
 
     @property
-    def mean_length(self) -> float:
-        return float(self.experience.record.lengths.mean())
-
-    @property
     def prices(self) -> list[float]:
         """The costs of a request that it prepares for."""
         return self.experience.prices

@@ -1,7 +1,6 @@
 """Confidence from several sampled predictions, such as an ensemble's. Higher is surer.
 
-The entropies take logits `(..., samples, actions)` and give `(...)` in nats. They add up:
-`predictive_entropy = expected_entropy + mutual_information`.
+The entropies add up: `predictive_entropy = expected_entropy + mutual_information`.
 """
 
 import numpy as np
@@ -11,19 +10,40 @@ from coordination.scores._logit import entropy, log_softmax
 
 
 def predictive_entropy(z: ArrayLike) -> NDArray[np.float64]:
-    """Minus the entropy of the mean distribution: all of the uncertainty."""
+    """Minus the entropy of the mean distribution: all of the uncertainty.
+
+    Args:
+        z: Logits `(..., samples, actions)`.
+
+    Returns:
+        One confidence a row, in nats, of shape `(...)`.
+    """
     log_probs = log_softmax(_sampled(z, "logits", "actions"))
     # `entropy` normalises, so the sum over samples serves as their mean.
     return entropy(np.logaddexp.reduce(log_probs, axis=-2))
 
 
 def expected_entropy(z: ArrayLike) -> NDArray[np.float64]:
-    """Minus the mean entropy of the samples: the uncertainty that they share."""
+    """Minus the mean entropy of the samples: the uncertainty that they share.
+
+    Args:
+        z: Logits `(..., samples, actions)`.
+
+    Returns:
+        One confidence a row, in nats, of shape `(...)`.
+    """
     return entropy(_sampled(z, "logits", "actions")).mean(axis=-1)
 
 
 def mutual_information(z: ArrayLike) -> NDArray[np.float64]:
-    """Minus the information between action and sample: how much the samples disagree."""
+    """Minus the information between action and sample: how much the samples disagree.
+
+    Args:
+        z: Logits `(..., samples, actions)`.
+
+    Returns:
+        One confidence a row, in nats, of shape `(...)`.
+    """
     logits = _sampled(z, "logits", "actions")
     gap = np.minimum(predictive_entropy(logits) - expected_entropy(logits), 0.0)
     # Identical samples give exactly 0, so that a threshold is never fitted to rounding noise.
@@ -32,7 +52,14 @@ def mutual_information(z: ArrayLike) -> NDArray[np.float64]:
 
 
 def action_variance(a: ArrayLike) -> NDArray[np.float64]:
-    """Minus the population variance of actions `(..., samples, dims)`, summed over dims."""
+    """Minus the population variance of sampled actions, summed over their dimensions.
+
+    Args:
+        a: Continuous actions `(..., samples, dims)`.
+
+    Returns:
+        One confidence a row, of shape `(...)`.
+    """
     actions = _sampled(a, "actions", "dims")
     if not np.isfinite(actions).all():
         raise ValueError("The sampled actions hold NaN or infinite values. Check the policy.")

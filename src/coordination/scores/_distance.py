@@ -19,11 +19,15 @@ _VARIANCE_FLOOR = 1e-9  # As a share of the mean variance.
 class KNN:
     """Minus the mean Euclidean distance to the `k` nearest distinct rows of `reference`.
 
-    `reference` has shape `(rows, width)`. Repeats are dropped, or a much-visited state would fill
-    every neighbour's place. A row's score is exact and does not depend on the rest of its batch.
+    A row's score is exact and does not depend on the rest of its batch.
 
     >>> KNN([[0.0], [0.0], [2.0], [9.0]], k=2)([[0.0], [5.0]])
     array([-1. , -3.5])
+
+    Args:
+        reference: Familiar states `(rows, width)`. Repeats are dropped, or a much-visited state
+            would fill every neighbour's place.
+        k: The number of neighbours.
     """
 
     def __init__(self, reference: ArrayLike, k: int = 5) -> None:
@@ -38,11 +42,25 @@ class KNN:
         self._index = np.vstack([-2 * centred.T, np.square(centred).sum(axis=1)])
 
     def __call__(self, features: ArrayLike) -> NDArray[np.float64]:
-        """Score features `(..., width)`, giving shape `(...)`."""
+        """Score states.
+
+        Args:
+            features: States `(..., width)`.
+
+        Returns:
+            One confidence a row, of shape `(...)`.
+        """
         return 0.0 - self._distances(features, self.k).mean(axis=-1)
 
     def leave_one_out(self, features: ArrayLike) -> NDArray[np.float64]:
-        """Score each row as if its exact match, if it has one, were not in the reference."""
+        """Score each row as if its exact match, if it has one, were not in the reference.
+
+        Args:
+            features: States `(..., width)`.
+
+        Returns:
+            One confidence a row, of shape `(...)`.
+        """
         self._require_rows(self.k + 1, f"Leaving one out with k={self.k}")
         distances = self._distances(features, self.k + 1)
         others = np.where(distances[..., :1] == 0, distances[..., 1:], distances[..., :-1])
@@ -87,13 +105,14 @@ class KNN:
 class Mahalanobis:
     """Minus the smallest Mahalanobis distance to the class Gaussians of `reference`.
 
-    `reference` has shape `(rows, width)` and `labels` `(rows,)`. Without labels there is one
-    Gaussian. The classes share a Ledoit-Wolf covariance of the standardised features, so a move
-    along a feature that never varied counts as far. If all rows are the same, the distance is
-    Euclidean.
+    The classes share a Ledoit-Wolf covariance of the standardised features, so a move along a
+    feature that never varied counts as far. If all rows are the same, the distance is Euclidean.
+    The distance to a class is the length of `(features - mean) @ whitening`. Fitting needs
+    scikit-learn, and scoring does not.
 
-    `means` is `(classes, width)` in label order and `whitening` is `(width, width)`: the distance
-    to a class is the length of `(features - mean) @ whitening`.
+    Args:
+        reference: Familiar states `(rows, width)`.
+        labels: Each row's class. Without them there is one Gaussian.
     """
 
     def __init__(self, reference: ArrayLike, labels: ArrayLike | None = None) -> None:
@@ -104,7 +123,15 @@ class Mahalanobis:
 
     @classmethod
     def from_parameters(cls, means: ArrayLike, whitening: ArrayLike) -> Self:
-        """Rebuild a fitted score from its `means` and `whitening`."""
+        """Rebuild a fitted score from its attributes.
+
+        Args:
+            means: `(classes, width)`, in the order of the labels.
+            whitening: `(width, width)`.
+
+        Returns:
+            The score.
+        """
         centres, transform = _matrix(means, "means"), _matrix(whitening, "whitening")
         expected = (centres.shape[1],) * 2
         if transform.shape != expected:
@@ -116,7 +143,14 @@ class Mahalanobis:
         return score
 
     def __call__(self, features: ArrayLike) -> NDArray[np.float64]:
-        """Score features `(..., width)`, giving shape `(...)`."""
+        """Score states.
+
+        Args:
+            features: States `(..., width)`.
+
+        Returns:
+            One confidence a row, of shape `(...)`.
+        """
         white = self._whiten(_features(features, self.means.shape[1]))
         nearest = np.full(white.shape[:-1], np.inf)
         for mean in self._white_means:

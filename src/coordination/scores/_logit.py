@@ -86,25 +86,60 @@ def log_softmax(z: ArrayLike) -> np.ndarray:
 
 
 def max_logit(z: ArrayLike) -> np.ndarray:
-    """The largest logit."""
+    """The largest logit.
+
+    Args:
+        z: Logits `(..., actions)`, with -inf for an illegal action.
+
+    Returns:
+        One confidence a row, of shape `(...)`.
+    """
     return Softmax(z).max_logit
 
 
 def max_prob(z: ArrayLike) -> np.ndarray:
-    """The largest softmax probability."""
+    """The largest softmax probability.
+
+    Args:
+        z: Logits `(..., actions)`, with -inf for an illegal action.
+
+    Returns:
+        One confidence a row, of shape `(...)`.
+    """
     return Softmax(z).max_prob
 
 
 def margin(z: ArrayLike) -> np.ndarray:
-    """The largest probability minus the second largest."""
+    """The largest probability minus the second largest.
+
+    Args:
+        z: Logits `(..., actions)`, with -inf for an illegal action.
+
+    Returns:
+        One confidence a row, of shape `(...)`.
+    """
     return Softmax(z).margin
 
 
 def entropy(z: ArrayLike) -> np.ndarray:
-    """The *negative* entropy, the sum of p ln p."""
+    """The *negative* entropy, the sum of p ln p.
+
+    Args:
+        z: Logits `(..., actions)`, with -inf for an illegal action.
+
+    Returns:
+        One confidence a row, of shape `(...)`.
+    """
     return Softmax(z).entropy
 
 
 def energy(z: ArrayLike) -> np.ndarray:
-    """ln of the sum of exp z."""
+    """ln of the sum of exp z.
+
+    Args:
+        z: Logits `(..., actions)`, with -inf for an illegal action.
+
+    Returns:
+        One confidence a row, of shape `(...)`.
+    """
     return Softmax(z).energy

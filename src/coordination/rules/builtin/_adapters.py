@@ -11,8 +11,7 @@ import numpy as np
 from coordination._checks import check_positive
 from coordination._observations import copied
 from coordination.rules._batch import StepBatch, check_input, check_width
-from coordination.rules._registry import BuiltinScore
-from coordination.rules._score import RecordedSteps, replay
+from coordination.rules._score import BuiltinScore, RecordedSteps, replay
 from coordination.rules.builtin._novelty import Distance
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from coordination.rules._batch import StepBatch, check_width
-from coordination.rules._registry import BuiltinScore
+from coordination.rules._score import BuiltinScore
 from coordination.scores import Softmax
 
 _ACTIVATIONS: dict[str, Any] = {"Tanh": np.tanh, "ReLU": lambda x: np.maximum(x, 0.0)}

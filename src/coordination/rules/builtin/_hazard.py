@@ -8,7 +8,7 @@ import numpy as np
 from coordination._lazy import import_needed
 from coordination.policies import Actions, DiscreteActions
 from coordination.rules._batch import StepBatch, check_width
-from coordination.rules._registry import BuiltinScore
+from coordination.rules._score import BuiltinScore
 
 _DEPTH = 5
 _MOST_OPTIONS = 32

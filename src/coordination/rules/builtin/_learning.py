@@ -10,7 +10,7 @@ import numpy as np
 from coordination._streams import Stream
 from coordination.learning import ALWAYS, NEVER, Experience, Inputs, restored, stored
 from coordination.rules._batch import StepBatch
-from coordination.rules._registry import BuiltinScore
+from coordination.rules._score import BuiltinScore
 from coordination.rules.builtin._learned import Disagreement, Gain, inputs_of, visited
 from coordination.rules.builtin._visits import Visits
 

@@ -11,8 +11,7 @@ from coordination._checks import check_count
 from coordination._observations import leaves, numeric_leaves
 from coordination.policies import Actions, MultiDiscreteActions
 from coordination.rules._batch import StepBatch, check_input, check_width
-from coordination.rules._registry import BuiltinScore
-from coordination.rules._score import RecordedSteps
+from coordination.rules._score import BuiltinScore, RecordedSteps
 
 DEFAULT_NEIGHBOURS = 5
 _MOST_SYMBOLS = 64

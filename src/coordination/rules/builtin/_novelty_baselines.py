@@ -10,8 +10,7 @@ from coordination._checks import check_count
 from coordination._observations import leaves
 from coordination.learning import Network
 from coordination.rules._batch import StepBatch, check_input, check_width
-from coordination.rules._registry import BuiltinScore
-from coordination.rules._score import RecordedSteps
+from coordination.rules._score import BuiltinScore, RecordedSteps
 
 _EMBEDDING = 32
 _CLIP = 5.0

@@ -9,8 +9,7 @@ from coordination import scores
 from coordination._checks import check_positive
 from coordination.policies import Actions, BoxActions, MultiDiscreteActions
 from coordination.rules._batch import StepBatch
-from coordination.rules._registry import BuiltinScore
-from coordination.rules._score import RecordedSteps
+from coordination.rules._score import BuiltinScore, RecordedSteps
 from coordination.scores import LOGIT_SCORES, joint_score
 
 BAYESIAN_SCORES = (

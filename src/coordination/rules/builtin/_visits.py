@@ -9,8 +9,7 @@ import numpy as np
 
 from coordination._observations import as_vectors, leaves, observation_key
 from coordination.rules._batch import StepBatch, check_width
-from coordination.rules._registry import BuiltinScore
-from coordination.rules._score import RecordedSteps
+from coordination.rules._score import BuiltinScore, RecordedSteps
 
 _DEFAULT_CELL = 0.1
 _CELLS_PER_DEVIATION = 4

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from coordination.rules._batch import StepBatch
-from coordination.rules._registry import BuiltinScore
-from coordination.rules._score import RecordedSteps
+from coordination.rules._score import BuiltinScore, RecordedSteps
 
 
 class Wait(BuiltinScore):
