@@ -20,6 +20,7 @@ from coordination.experts import Answer, CachedExpert, Decision, ExpertWarning
 from coordination.policies import Proposal
 from coordination.rollouts import Evaluation, Pool, RunawayWarning, evaluate, explore
 from coordination.rules import AutoSettings, Condition, HelpRule, Score, StepBatch, fit_score
+from coordination.teaching import Teaching, teach
 from coordination.wrappers import (
     GateEnv,
     HelpRequestWrapper,
@@ -62,6 +63,7 @@ __all__ = [
     "Score",
     "ScoreDiagnosis",
     "StepBatch",
+    "Teaching",
     "VecHelpRequestWrapper",
     "VectorHelpRequestWrapper",
     "WebExpert",
@@ -71,6 +73,7 @@ __all__ = [
     "evaluate",
     "explore",
     "fit_score",
+    "teach",
 ]
 __getattr__ = lazy_exports(
     __name__, {"VecHelpRequestWrapper": "coordination.wrappers", "WebExpert": "coordination.play"}

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -60,6 +61,27 @@ def evaluation_figure(returns: np.ndarray, env_returns: np.ndarray, requests: np
     right.set(xlabel="requests in the episode", ylabel="return before cost")
     tidy(left)
     tidy(right)
+    return figure
+
+
+def teaching_figure(curve: Sequence[Any], rounds: Sequence[Any], test: Any) -> Figure:
+    """Measurements against the calls before them. A dot's area shows its number of episodes."""
+    figure = new_figure(10, 3.6)
+    left, right = figure.subplots(1, 2, sharex=True)
+    for axes, name, label in (
+        (left, "mean_return", "return after cost"),
+        (right, "help_rate", "help rate (share of steps)"),
+    ):
+        calls, values = [[getattr(each, key) for each in curve] for key in ("expert_calls", name)]
+        if axes is left:
+            axes.plot(calls, values, "o-", color=colour(0), label="alone")
+        points = [(r.expert_calls, getattr(r, name), 6 * r.episodes) for r in rounds]
+        axes.scatter(*np.reshape(points, (-1, 3)).T, color=colour(1), alpha=0.7, label="with help")
+        if test is not None:
+            axes.plot(test.expert_calls, getattr(test, name), "k*", ms=13, label="as chosen")
+        axes.set(xlabel="expert calls paid for", ylabel=label)
+        tidy(axes)
+    left.legend(frameon=False)
     return figure
 
 

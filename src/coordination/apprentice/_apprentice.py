@@ -12,7 +12,7 @@ from gymnasium import Env, spaces
 from coordination._checks import check_positive, check_share
 from coordination._encoding import decode, decode_space, encode, encode_space
 from coordination._files import PathLike, read_archive, reporting_damage, write_archive
-from coordination._observations import Observations, copied, take
+from coordination._observations import Observations, take
 from coordination.apprentice._asking import Trials
 from coordination.apprentice._learner import Apprenticeship
 from coordination.core import Episodes
@@ -193,7 +193,7 @@ class Apprentice:
 
     def _replayed(self, episodes: Episodes, rows: np.ndarray) -> Inputs:
         """The inputs at these rows. A recurrent novice is run through the episodes from step 0."""
-        steps, masks = episodes.steps, getattr(episodes, "action_masks", None)
+        steps, masks = episodes.steps, episodes.action_masks
         parts = np.split(rows, range(_ROWS_A_PASS, len(rows), _ROWS_A_PASS))
         if self.has_memory:
             order = np.argsort(steps, kind="stable")
@@ -216,10 +216,14 @@ class Apprentice:
         options = choice_sizes(self._actions).sum()
         return np.ones((count, options), bool) if self.needs_action_masks else None
 
+    @property
+    def _lacks_probes(self) -> bool:
+        return len(self._probes) < _PROBES
+
     def _taught(self, inputs: Inputs, codes: np.ndarray, seen: Sequence[Any]) -> Self:
         self._check_sizes(inputs)
         lessons = Lessons.learned(self._lessons, inputs, codes, choice_sizes(self._actions))
-        probes = [*self._probes, *(copied(seen[row]) for row in _spread(np.arange(len(seen))))]
+        probes = [*self._probes, *(seen[row] for row in _spread(np.arange(len(seen))))]
         return self._with(lessons=lessons, probes=probes[:_PROBES])
 
     # As a policy.
@@ -428,7 +432,7 @@ class Apprentice:
 
 
 def _spread(rows: np.ndarray) -> np.ndarray:
-    return rows[:: -(-len(rows) // _PROBES)]
+    return rows[:: len(rows) // _PROBES + 1]
 
 
 def _same(first: np.ndarray, second: np.ndarray) -> bool:

@@ -58,9 +58,10 @@ class Way(NamedTuple):
 ALONE, ALWAYS, NOVICE = Way(0), Way(_TOP), Way(0, trusting=False)
 _WAYS = (*(Way(level, guard) for guard in (False, True) for level in range(_TOP)), ALWAYS, NOVICE)
 _LEVEL, _GUARDED, _TRUSTING = np.array(_WAYS).T
-# The first way is also the one for as long as there are no returns to go by. The others show what
-# the two agents earn.
-_OPENING = (Way(3), Way(4, True), Way(4, True), Way(4, True), NOVICE)
+#: For as long as there are no returns to go by.
+FIRST_GUESS = Way(3)
+# The first episodes show what the two agents earn.
+_OPENING = (FIRST_GUESS, Way(4, True), Way(4, True), Way(4, True), NOVICE)
 
 
 def step_figures(
@@ -144,33 +145,39 @@ class Trials(NamedTuple):
         noise = np.random.default_rng(self.total).standard_normal(len(_WAYS))
         return _WAYS[(mean + _DOUBT * root @ noise).argmax()]
 
-    def best_way(self, cost: float, optimism: float = 0.0) -> Way:
+    def best_way(self, cost: float, optimism: float = 0.0, may_loop: bool = True) -> Way:
         """The way that is expected to earn most with the latest lessons.
 
         Args:
             cost: Of a request.
             optimism: Standard deviations to add to each way's expected return.
+            may_loop: If False, the ways with a guard are left out.
 
         Returns:
             That way.
         """
         if not self.total:
-            return _OPENING[0]
+            return FIRST_GUESS
         mean, covariance = self._beliefs(cost)
-        return _WAYS[(mean + optimism * np.sqrt(covariance.diagonal().clip(0))).argmax()]
+        hopes = mean + optimism * np.sqrt(covariance.diagonal().clip(0))
+        return _WAYS[np.where(_GUARDED * (not may_loop), -np.inf, hopes).argmax()]
 
     def requests(self) -> np.ndarray:
         """How often each threshold would now ask in an episode, whatever the way that showed it."""
-        levels, _, trusting = self.ways.T
-        doubts, stages = self.figures[:, 2:], self._stages()
+        doubts = self.figures[:, 2:]
         # One episode that runs in circles must not count for ten.
-        usual = np.median(doubts[:, -1])
-        doubts = doubts * np.minimum(2 * usual / doubts[:, -1:], 1)
-        recency = np.exp(4 * stages + (self.numbers - self.total) / (4 + self.total / 4))
-        weights = (recency * (trusting + 1e-9))[:, None] * 0.6 ** abs(
-            levels[:, None] - np.arange(_TOP + 1)
-        )
-        return np.maximum.accumulate((weights * doubts).sum(axis=0) / weights.sum(axis=0))
+        doubts = doubts * np.minimum(2 * np.median(doubts[:, -1]) / doubts[:, -1:], 1)
+        return np.maximum.accumulate(self._means(doubts, self.ways[:, 2] + 1e-9))
+
+    def _guard_requests(self) -> np.ndarray:
+        """What a guard adds at each threshold."""
+        return self._means(self.figures[:, 1:2], self.ways[:, 1])
+
+    def _means(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """For each threshold, mostly over the latest trials at thresholds near it."""
+        recency = np.exp(4 * self._stages() + (self.numbers - self.total) / (4 + self.total / 4))
+        weights = (recency * counts)[:, None] * 0.5 ** abs(self.ways[:, :1] - np.arange(_TOP + 1))
+        return (weights * values).sum(axis=0) / weights.sum(axis=0).clip(1e-300)
 
     def _stages(self) -> np.ndarray:
         """How far each trial's lessons were from the latest, as the logarithm of a share."""
@@ -182,8 +189,7 @@ class Trials(NamedTuple):
         What a threshold asks shows in every episode. What it earns is a Gaussian process over the
         ways and the stages of learning.
         """
-        requests = self.requests()
-        values = self.figures[:, 0] - price * self.figures[:, 1]
+        requests, values = self.requests(), self.figures[:, 0]
         unit = max(values.std(), 0.3 * price * requests[-1], 1e-6 * np.abs(values).max()) or 1.0
         values = (values - values.mean()) / unit
         played = (self.ways[:, None] == np.array(_WAYS)).all(axis=2).argmax(axis=1)
@@ -208,7 +214,8 @@ class Trials(NamedTuple):
         observed = prior[:seen, :seen] + np.diag(noise[ways[:seen]] / sizes + rawness**2)
         smoother = np.linalg.solve(observed, prior[:seen, seen:]).T
         surprises = np.bincount(members.ravel(), values) / sizes - expected[ways[:seen]]
-        mean = expected + smoother @ surprises - price * requests[_LEVEL] * _TRUSTING / unit
+        asks = requests[_LEVEL] + _GUARDED * self._guard_requests()[_LEVEL]
+        mean = expected + smoother @ surprises - price * asks / unit
         return mean, prior[seen:, seen:] - smoother @ prior[:seen, seen:]
 
 

@@ -2,11 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from coordination.apprentice._asking import NOVICE, Way, step_figures
+from coordination._observations import copied
+from coordination.apprentice._asking import FIRST_GUESS, NOVICE, Way, step_figures
 from coordination.learning import Inputs, action_codes
 from coordination.rules import Feedback, HelpRule, Job, Learner, Learning
 
@@ -22,6 +24,7 @@ _LARGEST_ROUND = 12
 _GROWTH_BETWEEN, _GROWTH_WITHIN = 1 / 24, 1 / 6
 # From this many answers on, updates come at a steady pace.
 _STEADY_ANSWERS = 8000
+_MOST_SEEN = 64
 _NO_ROUND = -1
 
 
@@ -30,7 +33,7 @@ class _Answer(NamedTuple):
     place: tuple[int, int]
     inputs: Inputs
     code: np.ndarray
-    observation: Any
+    observations: list[Any]
 
 
 class Apprenticeship(Learner):
@@ -56,6 +59,8 @@ class Apprenticeship(Learner):
         self._use(apprentice._trials.best_way(apprentice._cost))
 
     def _use(self, way: Way) -> None:
+        if way == NOVICE and self._apprentice.novice is None:  # That would be to act at random.
+            way = FIRST_GUESS
         self._way, self.novice = way, self._apprentice
         if self._chooses:
             conditions = [*way.conditions(self._settings.patience), *self._given.conditions[1:]]
@@ -83,7 +88,10 @@ class Apprenticeship(Learner):
             code = action_codes(batch.actions, [feedback.actions[row]], ())[0]
             own = Inputs(inputs.rows[row].copy(), inputs.widths)
             place = feedback.episodes[row], int(batch.steps[row])
-            answers.append(_Answer(place, own, code, batch.observation_rows[row]))
+            # Only the first few are needed, and pictures are large.
+            is_needed = self._apprentice._lacks_probes and len(self._waiting) < _MOST_SEEN
+            seen = [copied(batch.observation_rows[row])] if is_needed else []
+            answers.append(_Answer(place, own, code, seen))
         self._other.hear(feedback)
         if answers:
             self._waiting += answers
@@ -161,7 +169,7 @@ class Apprenticeship(Learner):
         if self._learned is None:
             waiting = list(self._waiting)
             after = _after(self._apprentice, waiting, self._finished, self._way, self._cost)
-            if self._chooses:
+            if self._chooses and after.novice is not None:
                 after = after._with(is_set_aside=after._trials.best_way(after._cost) == NOVICE)
             self._learned = after
         return self._learned
@@ -181,5 +189,5 @@ def _after(
     if answers:
         _, inputs, codes, seen = zip(*sorted(answers, key=lambda each: each.place), strict=True)
         joined = Inputs(np.array([each.rows for each in inputs]), inputs[0].widths)
-        apprentice = apprentice._taught(joined, np.array(codes), seen)
+        apprentice = apprentice._taught(joined, np.array(codes), [*chain(*seen)])
     return apprentice

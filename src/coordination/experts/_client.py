@@ -133,7 +133,7 @@ class ExpertClient:
             rows = list(range(len(sessions))) if shows_all else step.asking
         if not rows and not self._is_recurrent:
             return {}
-        answers = {} if self._failed is None else self._held(step, sessions)
+        answers = {} if self._failed is None else self.held(step, sessions)
         new = [row for row in rows if row not in answers] if answers else rows
         if self.is_stateful:  # Once it has heard the step's action, it is past this question.
             new = [row for row in new if sessions[row].announced is None]
@@ -146,10 +146,9 @@ class ExpertClient:
             self._kind.ask(step, sessions, new, answers)
         return {row: answers[row] for row in rows if row in answers}
 
-    def _held(self, step: Step, sessions: Sequence[Session]) -> Answers:
+    def held(self, step: Step, sessions: Sequence[Session]) -> Answers:
         """What was already paid for, if this step has been tried before."""
-        assert self._failed is not None
-        tried, steps, answers = self._failed
+        tried, steps, answers = self._failed or ([], [], {})
         paid = {(tried[row], steps[row]): answer for row, answer in answers.items()}
         places = enumerate(zip(sessions, step.steps, strict=True))
         return {row: paid[place] for row, place in places if place in paid}

@@ -127,6 +127,12 @@ class Rollouts:
         )
         self._runner.on_progress = self._advance
         self._workers: Workers | None = None
+        self._unfinished: list[list[Episodes]] | None = None
+
+    def use_novice(self, novice: Any) -> None:
+        """Another novice for the plays that follow. The expert's answers stay remembered."""
+        self.novice = self._runner.novice = novice
+        self._workers = None
 
     def with_agents(self, novice: Any, expert: Any) -> "Rollouts":
         """Other agents in the same envs, with the same spending. It closes with this one."""
@@ -245,13 +251,23 @@ class Rollouts:
             list(map(check_rule, rules)), prices, make_recorder=make_recorder, teaches=teaches
         )
         parts, by_batch = [], []
+        self._unfinished = by_batch
         for outcomes, recorder in self.batches(job, seeds):
             parts.append(outcomes)
             played = recorder.episodes(self.is_deterministic)
             groups = np.arange(len(played.seeds)).reshape(len(rules), -1)
             by_batch.append([played.select(group) for group in groups] if rules[1:] else [played])
         episodes = [Episodes.joined(each) for each in zip(*by_batch, strict=True)]
+        self._unfinished = None
         return Outcomes.joined(parts), episodes
+
+    def unfinished_recordings(self) -> list[Episodes]:
+        """What an error has left of the last `record` of one rule, with every paid answer."""
+        if self._unfinished is None or not hasattr(self._runner, "driver"):
+            return []
+        self._runner.commit_paid_answers()
+        recorder: Any = self._runner.driver.recorder
+        return [*(own for own, in self._unfinished), recorder.episodes(self.is_deterministic)]
 
 
 def play_rules(

@@ -68,6 +68,7 @@ class Runner:
         self._shares = False
         self._one_at_a_time = one_at_a_time or (client is not None and not client.can_be_copied())
         self._job: Job | None = None
+        self._asked: Decisions | None = None
         #: By an episode's number, the position of its seed in the batch.
         self._columns: dict[int, int] = {}
         #: Hears how many of the rules' episodes have just ended.
@@ -108,6 +109,12 @@ class Runner:
                 continue  # The simulator has given up the shortcut that failed.
             finally:
                 self.simulator.release_all()
+
+    def commit_paid_answers(self) -> None:
+        """After an error: let the recorder hear of the answers to the step that was under way."""
+        step, self._asked = self._asked, None
+        if step and self.client and (answers := self.client.held(step, step.states.sessions)):
+            self.driver.commit(self.driver.answer(step, answers), None, {})
 
     def _sharing_forker(self, job: Job) -> Forker | None:
         """The forker, if this job's rules can share their episodes."""
@@ -199,7 +206,7 @@ class Runner:
         decisions = self._decisions(live, observations, masks)
         if client is None:
             return driver.answer(decisions)
-        was_sound = not client.disturbs_env
+        self._asked, was_sound = decisions, not client.disturbs_env
         if job.advises and driver.recorder is not None:
             every_row = list(range(len(live.keys)))
             driver.recorder.advice = client.ask(decisions, live.sessions, every_row)
