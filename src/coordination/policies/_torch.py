@@ -3,6 +3,7 @@
 import copy
 import inspect
 import itertools
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
+from coordination._observations import stack
 from coordination.policies._actions import Actions, DiscreteActions, actions_of
 from coordination.policies._draws import Draws
 from coordination.policies._inference import Inference, to_numpy
@@ -41,6 +43,11 @@ class TorchPolicy:
         batch_invariant: Compute in float64, so that results do not depend on the batch size.
             False is quicker for convolutions, and lets a compiled module run as compiled, which
             hides its features.
+
+    Attributes:
+        network: The module.
+        method: The name of the method that a CleanRL-style agent acts through, or None.
+        mask_name: The name of that method's argument for action masks, or None.
     """
 
     _actions: Actions
@@ -53,39 +60,69 @@ class TorchPolicy:
             raise TypeError(f"TorchPolicy takes a torch.nn.Module, not {module!r}.")
         self.modules = list(module.modules())
         self.deterministic = bool(deterministic)
-        self._module = module
-        self._method = _acting_method(getattr(module, "_orig_mod", module))
+        self.network = module
+        self.method = _acting_method(getattr(module, "_orig_mod", module))
         self._inference = Inference([module], batch_invariant, watched=True)
         self._turn = 0
         names = list(self._parameters())[1:]
-        self._mask_name = next((name for name in names if "mask" in name), None)
-        self.needs_action_masks = self._mask_name is not None
+        self.mask_name = next((name for name in names if "mask" in name), None)
+        self.needs_action_masks = self.mask_name is not None
         self.has_memory = "lstm_state" in names
 
     def _parameters(self) -> Any:
         return (
-            inspect.signature(getattr(self._module, self._method)).parameters
-            if self._method
-            else {}
+            inspect.signature(getattr(self.network, self.method)).parameters if self.method else {}
         )
 
     def for_env(self, env: Any) -> Self:
-        """A copy that knows the env's spaces."""
+        """Adapt the policy to an env. The library does this before each run.
+
+        Args:
+            env: An env, or anything with its two spaces.
+
+        Returns:
+            A copy that knows the spaces, and shares the module.
+        """
         bound = copy.copy(self)
         bound._space, bound._actions = env.observation_space, actions_of(env.action_space)
-        if self._mask_name is not None and not _has_masks(env):
-            optional = self._parameters()[self._mask_name].default is not inspect.Parameter.empty
+        if self.mask_name is not None and not _has_masks(env):
+            optional = self._parameters()[self.mask_name].default is not inspect.Parameter.empty
             bound.needs_action_masks = not optional
         return bound
 
+    def _weight(self) -> torch.Tensor:
+        """One that shows the module's dtype and device."""
+        tensors = itertools.chain(self.network.parameters(), self.network.buffers())
+        return next((each for each in tensors if each.is_floating_point()), torch.empty(0))
+
+    def network_inputs(self, histories: Sequence[Sequence[Any]]) -> Any:
+        """Observations as the module takes them. Call `for_env` first.
+
+        Args:
+            histories: For each row, its observations so far. Only the last is used.
+
+        Returns:
+            A tensor on the module's device, or a dict or tuple of tensors.
+        """
+        batch = stack([frames[-1] for frames in histories], self._space)
+        return _tensors(batch, self._space, self._weight())
+
     def predict_batch(self, observations: Any, context: Context) -> Prediction:
-        tensors = itertools.chain(self._module.parameters(), self._module.buffers())
-        weight = next((each for each in tensors if each.is_floating_point()), torch.empty(0))
+        """Run the module once on a batch, without gradients. Call `for_env` first.
+
+        Args:
+            observations: The env's observations, stacked.
+            context: Each row's memory and masks.
+
+        Returns:
+            Logits or actions, with features and a value where the module shows them.
+        """
+        weight = self._weight()
         inputs = _tensors(observations, self._space, weight)
-        if self._method is not None:
-            return self._drawn(self._method, inputs, context, weight)
+        if self.method is not None:
+            return self._drawn(self.method, inputs, context, weight)
         with self._inference.running() as calls:
-            output = self._module(inputs)
+            output = self.network(inputs)
         if not isinstance(output, torch.Tensor):
             raise ValueError(
                 f"The module returned a {type(output).__name__}. Return one tensor of logits, "
@@ -102,8 +139,8 @@ class TorchPolicy:
 
     def _drawn(self, name: str, inputs: Any, context: Context, weight: torch.Tensor) -> Prediction:
         arguments: dict[str, Any] = {}
-        if self.needs_action_masks and self._mask_name is not None:
-            arguments[self._mask_name] = torch.tensor(context.action_masks, device=weight.device)
+        if self.needs_action_masks and self.mask_name is not None:
+            arguments[self.mask_name] = torch.tensor(context.action_masks, device=weight.device)
         if self.has_memory:
             lstm = next(each for each in self.modules if isinstance(each, nn.LSTM))
             blank = weight.new_zeros(2, lstm.num_layers, lstm.hidden_size)
@@ -111,12 +148,12 @@ class TorchPolicy:
             arguments |= {"lstm_state": tuple(memory), "done": weight.new_zeros(memory.shape[2])}
         self._turn += 1
         with self._inference.running() as calls, Draws(self._actions, self._turn, calls) as draws:
-            output = getattr(self._module, name)(inputs, **arguments)
+            output = getattr(self.network, name)(inputs, **arguments)
         output = output if isinstance(output, tuple) else (output,)
         prediction, accounted = draws.prediction(to_numpy(output[0]))
         if not accounted:
             raise ValueError(
-                f"{type(self._module).__name__}.{name} does not return a plain draw from a "
+                f"{type(self.network).__name__}.{name} does not return a plain draw from a "
                 "Categorical, Bernoulli or Normal, nor an argmax. Give a module whose forward "
                 "returns logits, or write a class with predict_batch()."
             )

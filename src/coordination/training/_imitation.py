@@ -1,191 +1,239 @@
-"""`LearnFromHelp`."""
+"""Behaviour cloning: the trainer that `imitate` and `LearnFromHelp` share, and `imitate`."""
 
-from collections import deque
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.utils import obs_as_tensor
+from torch import nn
 
 from coordination._checks import check_count, check_positive
-from coordination._observations import map_leaves, stack, take
-from coordination.training._wrappers import help_wrappers
+from coordination._observations import Observations, take
+from coordination.core import Episodes
+from coordination.policies import (
+    Context,
+    MultiDiscreteActions,
+    SB3Policy,
+    Spaces,
+    TorchPolicy,
+    actions_of,
+    as_policy,
+    global_generators_kept,
+    predict,
+)
+from coordination.training._lessons import Lesson
+from coordination.training._losses import loss_of
 
-# By how much the expert's action is to lead the other Q-values.
-_MARGIN = 0.8
+_DROPOUT = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
+_MOST_GRADIENT_NORM = 1.0
+# `imitate` stops after the larger of these, if the answers have not been learned by then.
+_MOST_UPDATES, _MOST_EPOCHS = 2000, 20
+_MOST_FOR_STATISTICS = 2048
 
 
-class LearnFromHelp(BaseCallback):
-    """Teaches the model what the expert did, on the steps where it answered or took over.
+def lesson(frames: Sequence[Any], action: Any, masks: Any, space: spaces.Space) -> Lesson:
+    """One answer as the losses take it. An answer that its mask forbids makes itself legal."""
+    actions, flat = actions_of(space), np.array(action).ravel()
+    if isinstance(actions, MultiDiscreteActions):
+        flat = flat.astype(np.int64) - actions.starts
+        if masks is not None:
+            masks = np.array(masks, dtype=bool).ravel()
+            if len(masks) == actions.sizes.sum():
+                masks[actions.sizes.cumsum() - actions.sizes + flat] = True
+            else:  # A switch has one entry, which says whether it may be on.
+                masks |= flat > 0
+    return Lesson(tuple(frames), flat, masks)
 
-    Without it SB3 credits the novice's proposal with the outcome of the expert's action.
 
-    The model is trained to imitate the expert between rollouts. An off-policy one also gets the
-    executed action in its replay buffer.
+class Teacher:
+    """Trains a network on answers, with an optimiser of its own.
 
-    Args:
-        replay_ratio: Remembered steps to train on for each new request.
-        batch_size: The most steps in one update.
-        buffer_size: The most steps to remember. The oldest go first.
-        learning_rate: Of the imitation loss's own Adam optimiser.
+    The model's own optimiser is left alone, since it keeps the moments of another loss.
     """
 
     def __init__(
         self,
+        student: SB3Policy | TorchPolicy,
+        space: spaces.Space,
         *,
-        replay_ratio: float = 8.0,
-        batch_size: int = 256,
-        buffer_size: int = 20_000,
-        learning_rate: float = 1e-3,
+        batch_size: int,
+        learning_rate: float,
+        seed: int | None,
+        target_entropy: float | None = None,
     ) -> None:
-        super().__init__()
-        self._replay_ratio = check_positive("replay_ratio", replay_ratio)
-        self._batch_size = check_count("batch_size", batch_size)
-        self._buffer_size = check_count("buffer_size", buffer_size)
-        self._learning_rate = check_positive("learning_rate", learning_rate)
-        self._imitation: Any = None
-        self._correction: _ReplayCorrection | None = None
-
-    def _on_training_start(self) -> None:
-        model = self.model
-        for wrapper in help_wrappers(self.training_env, self):
-            if wrapper.action_space != model.action_space:
-                raise ValueError(
-                    f"The expert acts in {wrapper.action_space}, but the model in "
-                    f"{model.action_space}. Put the action wrapper inside the help wrapper."
-                )
-        if not isinstance(model, OnPolicyAlgorithm | OffPolicyAlgorithm):
+        self.student, self._batch_size = student, batch_size
+        self._loss = loss_of(student, space, target_entropy)
+        self._weights = [each for each in student.network.parameters() if each.requires_grad]
+        if not self._weights:
             raise ValueError(
-                f"{type(model).__name__} learns from whole returns, so LearnFromHelp has no way "
-                "to teach it single actions. Train PPO, A2C, TRPO or an off-policy algorithm."
+                "The model has no weight that requires a gradient. Unfreeze some, or leave it as "
+                "it is and use Apprentice(model)."
             )
-        if hasattr(model.policy, "lstm_actor"):
-            raise ValueError(
-                "LearnFromHelp replays single steps, which lack the memory that a recurrent "
-                "policy needs. Train PPO under VecFrameStack instead."
-            )
-        is_off_policy = isinstance(model, OffPolicyAlgorithm)
-        self._correction = _ReplayCorrection(model) if is_off_policy else None
-        if self._imitation is None or self._imitation.model is not model:
-            self._imitation = _Imitation(
-                model, self._replay_ratio, self._batch_size, self._buffer_size, self._learning_rate
-            )
+        self._optimizer = torch.optim.Adam(self._weights, lr=learning_rate)
+        self._generator = np.random.default_rng(seed)
 
-    def _on_step(self) -> bool:
-        advice = {
-            slot: _as_stored(self.model, info["executed_action"])
-            for slot, info in enumerate(self.locals["infos"])
-            if info["help_answered"]
-        }
-        self._imitation.record(advice, self.locals.get("action_masks"))
-        if self._correction is not None:
-            self._correction.record(advice)
-        return True
+    def teach(self, lessons: Sequence[Lesson], least: int, most: int, new: int = 0) -> float:
+        """Update `least` times, and go on up to `most` times until the answers are learned.
 
-    def _on_rollout_end(self) -> None:
-        if self._correction is not None:
-            self._correction.correct()
-
-    def _on_rollout_start(self) -> None:
-        # At a rollout's end, an update would make the log-probabilities stored in it stale.
-        self._imitation.update()
-
-    def _on_training_end(self) -> None:
-        self._on_rollout_start()
-
-
-def _as_stored(model: Any, action: Any) -> np.ndarray:
-    """The action as SB3's buffers hold it: flat, and in [-1, 1] if the policy squashes."""
-    if isinstance(model.action_space, spaces.Box) and model.policy.squash_output:
-        action = model.policy.scale_action(action)
-    return np.array(action).ravel()
-
-
-class _ReplayCorrection:
-    """Overwrites a proposal once SB3 has stored it, which is after the callbacks have run.
-
-    The array that SB3 is about to store is left alone: other callbacks read it as the proposal.
-    """
-
-    def __init__(self, model: Any) -> None:
-        self._model = model
-        self._position = 0
-        self._advice: dict[int, np.ndarray] = {}
-
-    def record(self, advice: dict[int, np.ndarray]) -> None:
-        self.correct()
-        self._position, self._advice = self._model.replay_buffer.pos, advice
-
-    def correct(self) -> None:
-        for slot, action in self._advice.items():
-            self._model.replay_buffer.actions[self._position, slot] = action
-        self._advice = {}
-
-
-class _Imitation:
-    """Behaviour cloning on a bounded replay of the expert's steps."""
-
-    def __init__(
-        self, model: Any, replay_ratio: float, batch_size: int, buffer_size: int, rate: float
-    ) -> None:
-        self.model = model
-        self._replay_ratio = replay_ratio
-        self._batch_size = batch_size
-        self._steps: deque[dict[str, Any]] = deque(maxlen=buffer_size)
-        self._new_steps = 0
-        # The model's own optimiser keeps moments of another loss.
-        self._optimizer = torch.optim.Adam(model.policy.parameters(), lr=rate)
-        self._generator = np.random.default_rng(model.seed)
-
-    def record(self, advice: dict[int, np.ndarray], masks: Any) -> None:
-        for slot, action in advice.items():
-            # Copies, because a view would keep the whole batch alive.
-            observation = map_leaves(np.array, take(self.model._last_obs, slot))
-            step = {"observation": observation, "action": action}
-            self._steps.append(step if masks is None else step | {"masks": np.array(masks[slot])})
-        self._new_steps += len(advice)
-
-    def update(self) -> None:
-        count, self._new_steps = int(np.ceil(self._replay_ratio * self._new_steps)), 0
-        if not count:
-            return
-        policy, losses = self.model.policy, []
-        was_training = policy.training
-        # CrossQ acts with running statistics, which are far from those of the expert's steps.
-        policy.set_training_mode(isinstance(self.model, OnPolicyAlgorithm))
-        batches = int(np.ceil(count / self._batch_size))
-        # Batches stay full when requests are few: Adam takes as long a step on a noisy one.
-        size = min(self._batch_size, len(self._steps))
-        for rows in self._generator.integers(len(self._steps), size=(batches, size)).tolist():
-            loss = self._loss(stack([self._steps[row] for row in rows]))
+        The last `new` answers fill up to half of each batch. Returns the last batch's loss.
+        """
+        network = self.student.network
+        modes = {each: each.training for each in network.modules()}
+        # Batch norm keeps the statistics that the model acts with: those of a few answers differ.
+        network.eval()
+        for module in modes:
+            if isinstance(module, _DROPOUT):
+                module.train()
+        try:
+            with torch.enable_grad():
+                for done in range(max(least, most)):
+                    loss, learned = self._loss(*self._batch(lessons, new))
+                    if not loss.isfinite():
+                        raise ValueError(
+                            f"The imitation loss is {loss.item()}. Check the observations and the "
+                            "model's weights for NaN, or lower learning_rate."
+                        )
+                    if done >= least and loss.item() < learned:
+                        break
+                    self._optimizer.zero_grad()
+                    loss.backward()
+                    nn.utils.clip_grad_norm_(self._weights, _MOST_GRADIENT_NORM)
+                    self._optimizer.step()
+        finally:
             self._optimizer.zero_grad()
-            loss.backward()
-            if most := getattr(self.model, "max_grad_norm", 0):  # TRPO sets 0, and does not clip.
-                torch.nn.utils.clip_grad_norm_(policy.parameters(), most)
-            self._optimizer.step()
-            losses.append(loss.item())
-        policy.set_training_mode(was_training)
-        if self.model.use_sde:
-            policy.reset_noise(self.model.n_envs)
-        self.model.logger.record("help/imitation_loss", float(np.mean(losses)))
+            for module, mode in modes.items():
+                module.training = mode
+        return loss.item()
 
-    def _loss(self, batch: dict[str, Any]) -> torch.Tensor:
-        policy = self.model.policy
-        masks = {"action_masks": batch["masks"]} if "masks" in batch else {}
-        observations = obs_as_tensor(batch["observation"], policy.device)
-        actions = torch.as_tensor(batch["action"], dtype=torch.float32, device=policy.device)
-        if isinstance(policy.action_space, spaces.Discrete):
-            actions = actions.long().flatten()
-        if isinstance(self.model, OnPolicyAlgorithm):
-            return -policy.get_distribution(observations, **masks).log_prob(actions).mean()
-        if isinstance(policy.action_space, spaces.Box):
-            return (policy(observations, deterministic=True) - actions).square().mean()
-        if hasattr(policy, "quantile_net"):
-            values = policy.quantile_net(observations).mean(dim=1)
-        else:
-            values = policy.q_net(observations)
-        return torch.nn.functional.multi_margin_loss(values, actions, margin=_MARGIN)
+    def _batch(self, lessons: Sequence[Lesson], new: int) -> tuple[Any, Any, Any]:
+        count, size = len(lessons), self._batch_size
+        if count > size:
+            newest = self._generator.integers(min(new, count) or 1, size=min(new, size // 2))
+            others = self._generator.integers(count, size=size - len(newest))
+            lessons = [lessons[row] for row in [*(count - 1 - newest).tolist(), *others.tolist()]]
+        frames, actions, masks = zip(*lessons, strict=True)
+        weight = self._weights[0]
+        return (
+            self.student.network_inputs(frames),
+            torch.tensor(np.array(actions), dtype=torch.float32, device=weight.device),
+            None if masks[0] is None else torch.tensor(np.array(masks), device=weight.device),
+        )
+
+
+def imitate(
+    model: Any,
+    episodes: Episodes,
+    *,
+    max_updates: int | None = None,
+    batch_size: int = 256,
+    learning_rate: float = 1e-3,
+    seed: int = 0,
+) -> Any:
+    """Train a model's own weights, in place, to do what the expert did in a recording.
+
+    This is behaviour cloning on the steps where the expert answered or took over. It needs no
+    env, expert or rewards. Training stops once the answers are learned. The recorded observations
+    go through the model's VecNormalize and frame stack, as they do when it acts. Only a
+    VecNormalize that has not seen any observation yet is changed: it starts from the recording's.
+
+    Args:
+        model: An SB3 model of any algorithm but RecurrentPPO and ARS, its `.policy` or an
+            `SB3Policy`; or a torch module without memory, or a `TorchPolicy`.
+        episodes: A recording with observations, as from `record=True` or `Episodes.load`.
+        max_updates: The most gradient steps. By default 2,000, or 20 passes over the answers if
+            that is more.
+        batch_size: The most answers in one gradient step.
+        learning_rate: Adam's step size.
+        seed: Fixes the batches and any dropout. Global random generators are left alone.
+
+    Returns:
+        The model that was given.
+    """
+    _check_recording(episodes)
+    batch_size = check_count("batch_size", batch_size)
+    space = episodes.action_space
+    student = as_policy(model, Spaces(episodes.observation_space, space))
+    if not isinstance(student, SB3Policy | TorchPolicy):
+        raise TypeError(
+            f"imitate() trains an SB3 model or a torch module, not a {type(model).__name__}. For "
+            "an ensemble, call it on each member. For any other novice, use "
+            "Apprentice(novice).fit(episodes)."
+        )
+    teacher = Teacher(
+        student,
+        space,
+        batch_size=batch_size,
+        learning_rate=check_positive("learning_rate", learning_rate),
+        seed=check_count("seed", seed, least=0),
+        target_entropy=getattr(model, "target_entropy", None),
+    )
+    lessons = _recorded_lessons(episodes, getattr(student, "frame_stack", 1))
+    if max_updates is None:
+        max_updates = max(_MOST_UPDATES, math.ceil(_MOST_EPOCHS * len(lessons) / batch_size))
+    check_count("max_updates", max_updates)
+    _check_output(student, episodes, lessons[0])
+    if isinstance(student, SB3Policy):
+        sample = lessons[:: math.ceil(len(lessons) / _MOST_FOR_STATISTICS)]
+        student.network_inputs([each.frames for each in sample], fit_unused_statistics=True)
+    with global_generators_kept():
+        torch.manual_seed(seed)
+        teacher.teach(lessons, 0, max_updates)
+    # RL that follows must not take its targets from the untaught network.
+    for name in ("q_net", "quantile_net", "actor"):
+        if isinstance(student, SB3Policy) and hasattr(student.network, f"{name}_target"):
+            taught = getattr(student.network, name).state_dict()
+            getattr(student.network, f"{name}_target").load_state_dict(taught)
+    return model
+
+
+def _check_recording(episodes: Any) -> None:
+    if not isinstance(episodes, Episodes):
+        raise TypeError(
+            f"imitate() needs Episodes, not a {type(episodes).__name__}. Give the `.episodes` of "
+            "a run with record=True, or Episodes.load(path)."
+        )
+    if not episodes.answered.any():
+        raise ValueError(
+            f"The expert answered on none of the recording's {len(episodes)} steps, so there is "
+            "nothing to imitate. Record with a rule that asks, such as HelpRule.always()."
+        )
+    if episodes.observations is None:
+        raise ValueError("The recording holds no observations. Record again, and keep them.")
+    if not actions_of(episodes.action_space).width:
+        raise ValueError(
+            f"Actions of {episodes.action_space} cannot be imitated. Wrap the env so that they "
+            "are Discrete, MultiDiscrete, MultiBinary or Box."
+        )
+
+
+def _check_output(student: Any, episodes: Episodes, first: Lesson) -> None:
+    """Act once, so that a network that does not fit the spaces gets the usual errors."""
+    if student.needs_action_masks and first.masks is None:
+        raise ValueError(
+            "This model needs action masks, and the recording has none. Record with it as the "
+            "novice, or give the masks to Coordinator.decide."
+        )
+    masks = first.masks[None] if student.needs_action_masks else None  # type: ignore[index]
+    context = Context(states=[None], action_masks=masks, deterministic=True)
+    seen = Observations(first.frames[-1:], episodes.observation_space)
+    actions = actions_of(episodes.action_space)
+    actions.distribution(predict(student, seen, context, actions))
+
+
+def _recorded_lessons(episodes: Episodes, frames: int) -> list[Lesson]:
+    masks = getattr(episodes, "action_masks", None)
+    return [
+        lesson(
+            [
+                take(episodes.observations, row - back)
+                for back in reversed(range(min(frames, episodes.steps[row] + 1, row + 1)))
+                if episodes.episode[row - back] == episodes.episode[row]
+            ],
+            episodes.actions[row],
+            None if masks is None else masks[row],
+            episodes.action_space,
+        )
+        for row in np.flatnonzero(episodes.answered).tolist()
+    ]

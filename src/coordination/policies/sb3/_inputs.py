@@ -45,15 +45,17 @@ class Normalizer:
             )
         return current.obs_rms if name is None else current.obs_rms.get(name)
 
-    def apply(self, batch: np.ndarray, statistics: RunningMeanStd) -> np.ndarray:
+    def apply(self, batch: np.ndarray, statistics: RunningMeanStd, fit: bool) -> np.ndarray:
         current = self._current()
+        if fit and statistics.count < 1 and (statistics.var == 1).all() and current.training:
+            statistics.update(batch)
         scaled = (batch - statistics.mean) / np.sqrt(statistics.var + current.epsilon)
         return np.clip(scaled, -current.clip_obs, current.clip_obs).astype(np.float32)
 
     def __getstate__(self) -> dict[str, Any]:
         if (current := self._current()) is None:
             return {"_source": None}
-        names = ("norm_obs", "obs_rms", "epsilon", "clip_obs")
+        names = ("norm_obs", "obs_rms", "epsilon", "clip_obs", "training")
         return {"_source": SimpleNamespace(**{name: vars(current).get(name) for name in names})}
 
 
@@ -86,7 +88,9 @@ class Input:
             f"{type(observations).__name__}{names or ''}. Wrap the env as it was in training."
         )
 
-    def prepare(self, batch: np.ndarray, past: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+    def prepare(
+        self, batch: np.ndarray, past: Sequence[Any], fit: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The model's input, and the frames to remember. `past` has each row's last frames."""
         if self.name == "mission" and batch.dtype.kind in "UO":
             from coordination.minigrid import mission_tokens
@@ -103,7 +107,7 @@ class Input:
             elif step != "normalize":
                 batch = frames = self._stacked(batch, past, 1 if step == "stack first" else -1)
             elif statistics is not None:
-                batch = self._normalizer.apply(batch, statistics)
+                batch = self._normalizer.apply(batch, statistics, fit)
         return batch, frames
 
     def _order(self, given: Shape, normalized: Shape | None, is_image: bool) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +10,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from coordination._checks import check_count
 from coordination._files import PathLike
+from coordination._observations import stack
 from coordination.policies._actions import actions_of
 from coordination.policies._draws import is_greedy
 from coordination.policies._protocol import Context, Prediction
@@ -42,6 +45,10 @@ class SB3Policy:
             not logits of the policy that they learned.
         batch_invariant: Compute in float64, so that results do not depend on the batch size.
             False is quicker for convolutional networks.
+
+    Attributes:
+        network: The model's torch policy.
+        frame_stack: How many frames the model sees at once.
     """
 
     def __init__(
@@ -54,7 +61,7 @@ class SB3Policy:
         batch_invariant: bool = True,
     ) -> None:
         policy: Any = model.policy if isinstance(model, BaseAlgorithm) else model
-        self._policy = policy = getattr(policy, "_orig_mod", policy)  # What torch.compile wraps.
+        self.network = policy = getattr(policy, "_orig_mod", policy)  # What torch.compile wraps.
         has_own_predict = isinstance(model, BaseAlgorithm) and overrides(model, "predict")
         self._agent = model if has_own_predict else policy
         self._family = family_of(policy)
@@ -62,32 +69,42 @@ class SB3Policy:
         self._actions = actions_of(policy.action_space)
         self._env_wrappers = unfollowed_wrappers(model)
         given = frame_stack is not None
-        self._frames = check_count("frame_stack", frame_stack) if given else frame_stack_of(model)
+        self.frame_stack = (
+            check_count("frame_stack", frame_stack) if given else frame_stack_of(model)
+        )
         space = policy.observation_space
         parts = space.spaces if isinstance(space, spaces.Dict) else {None: space}
         normalizer = normalizer_of(model, normalize)
         normalizer.check()
-        self._inputs = [Input(name, part, self._frames, normalizer) for name, part in parts.items()]
+        self._inputs = [
+            Input(name, part, self.frame_stack, normalizer) for name, part in parts.items()
+        ]
         greedy = self._family in (QNetwork, SearchedActor)
         self.deterministic = greedy if deterministic is None else bool(deterministic)
-        self.has_memory = self._frames > 1 or hasattr(policy, "lstm_actor")
+        self.has_memory = self.frame_stack > 1 or hasattr(policy, "lstm_actor")
         self.needs_action_masks = any("Maskable" in each.__name__ for each in type(policy).__mro__)
         self._forward: Family | OwnCode | None = None
 
     @property
     def modules(self) -> list[Any]:
-        return list(self._policy.modules())
+        """Every torch module in the network."""
+        return list(self.network.modules())
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the model's env, buffers and logger."""
         agent = self._agent
-        if agent is not self._policy:
+        if agent is not self.network:
             agent = copy.copy(agent)
-            heavy = ("env", "_vec_normalize_env", "replay_buffer", "rollout_buffer", "_logger")
-            vars(agent).update(dict.fromkeys(heavy))
+            heavy = "env _vec_normalize_env replay_buffer rollout_buffer _logger expert_answers"
+            vars(agent).update(dict.fromkeys(heavy.split()))
         return vars(self) | {"_agent": agent, "_forward": None}
 
     def check(self, env: Any) -> None:
+        """Refuse an env whose spaces do not fit the model, and warn of wrappers that it lacks.
+
+        Args:
+            env: An env, or anything with its two spaces.
+        """
         self._forward = None  # Each run looks at the model afresh, for new layers or hooks.
         for each in self._inputs:
             each.select(env.observation_space)
@@ -121,13 +138,48 @@ class SB3Policy:
                     stacklevel=2,
                 )
 
+    def network_inputs(
+        self, histories: Sequence[Sequence[Any]], *, fit_unused_statistics: bool = False
+    ) -> Any:
+        """Raw observations as the network takes them in training: normalised and stacked.
+
+        Args:
+            histories: For each row, the episode's last `frame_stack` observations, oldest first.
+                There are fewer at the start of an episode.
+            fit_unused_statistics: If the VecNormalize has seen nothing yet, let it see these.
+
+        Returns:
+            A tensor on the network's device, or a dict of tensors.
+        """
+        inputs, depth = {}, max(map(len, histories))
+        for each in self._inputs:
+            past: list[Any] = [None] * len(histories)
+            for back in range(depth, 0, -1):
+                batch = stack([each.select(frames[-back:][0]) for frames in histories])
+                fit = fit_unused_statistics and back == 1
+                inputs[each.name], kept = each.prepare(batch, past, fit)
+                # A shorter history has not begun yet.
+                past = [
+                    kept[row] if len(own) >= back else None for row, own in enumerate(histories)
+                ]
+        return obs_as_tensor(inputs.get(None, inputs), self.network.device)
+
     def predict_batch(self, observations: Any, context: Context) -> Prediction:
+        """Run the model once on a batch.
+
+        Args:
+            observations: The env's raw observations, stacked.
+            context: Each row's memory and masks, and what is wanted.
+
+        Returns:
+            Logits or a Gaussian, the last hidden layer, and the value if it is wanted.
+        """
         # A row's state is (the network's memory, the stacked frames of each input).
         blank = (None, [None] * len(self._inputs))
         states = [state or blank for state in context.states] if self.has_memory else []
         inputs, frames = {}, []
         for index, each in enumerate(self._inputs):
-            past = [state[1][index] for state in states] if self._frames > 1 else ()
+            past = [state[1][index] for state in states] if self.frame_stack > 1 else ()
             inputs[each.name], kept = each.prepare(each.select(observations), past)
             frames.append(kept)
         if self.has_memory:
@@ -149,11 +201,11 @@ class SB3Policy:
 
     def _choose_forward(self, inputs: Inputs, context: Context) -> Family | OwnCode:
         """The family's quick pass, if the policy is stock and agrees with it on this batch."""
-        own = OwnCode(self._policy, self._agent, self._batch_invariant)
-        if self._agent is not self._policy or not is_stock(self._policy):
+        own = OwnCode(self.network, self._agent, self._batch_invariant)
+        if self._agent is not self.network or not is_stock(self.network):
             return own
         try:
-            family = self._family(self._policy, self._batch_invariant)
+            family = self._family(self.network, self._batch_invariant)
         except (AttributeError, ValueError):  # Its networks are laid out in another way.
             return own
         quick = self._run(family, inputs, context)
@@ -173,7 +225,7 @@ class SB3Policy:
     def _check_masks(self, masks: np.ndarray | None) -> None:
         if masks is None:
             raise ValueError("MaskablePPO needs Context.action_masks. Pass the env's masks.")
-        is_binary = isinstance(self._policy.action_space, spaces.MultiBinary)
+        is_binary = isinstance(self.network.action_space, spaces.MultiBinary)
         width = self._actions.width * (2 if is_binary else 1)
         if masks[0].size != width:
             raise ValueError(

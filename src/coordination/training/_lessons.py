@@ -1,0 +1,70 @@
+"""The expert's answers that a model is taught, and how they are kept in its zip."""
+
+import io
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coordination._encoding import decode, encode
+from coordination._files import pack_archive, reporting_damage, unpack_archive
+from coordination._observations import stack, unstack
+
+_KIND, VERSION = "lessons", 1
+_NAME = "The model's expert_answers"
+
+
+class Lesson(NamedTuple):
+    """One answer.
+
+    Attributes:
+        frames: The raw observation, after as many earlier ones as a frame stack holds.
+        action: The expert's action, flat. A discrete one counts from 0.
+        masks: The legal actions, or None.
+    """
+
+    frames: tuple[Any, ...]
+    action: np.ndarray
+    masks: np.ndarray | None
+
+
+class Lessons(list[Lesson]):
+    """A model's answers, oldest first. `model.save` stores them as the bytes of an archive."""
+
+    __slots__ = ()  # SB3 would also print an attribute's `__dict__` into the zip.
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} answers of the expert>"
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        """Plain bytes, so that the model loads with SB3 alone."""
+        columns: dict[str, Any] = {"frames": np.array([len(each.frames) for each in self], int)}
+        if self:
+            columns["observations"] = stack([frame for each in self for frame in each.frames])
+            columns["actions"] = np.array([each.action for each in self])
+            if self[0].masks is not None:
+                columns["masks"] = np.array([each.masks for each in self])
+        arrays: list[np.ndarray] = []
+        header, file = {"columns": encode(columns, arrays)}, io.BytesIO()
+        pack_archive(file, _KIND, VERSION, header, {str(i): a for i, a in enumerate(arrays)})
+        return bytes, (file.getvalue(),)
+
+
+def read_lessons(content: bytes) -> Lessons:
+    header, arrays = unpack_archive(io.BytesIO(content), _NAME, _KIND, VERSION)
+    with reporting_damage(_NAME, _KIND):
+        columns = decode(header["columns"], arrays)
+        counts = columns["frames"].tolist()
+        if not counts:
+            return Lessons()
+        seen, ends = unstack(columns["observations"]), np.cumsum(counts).tolist()
+        frames = [tuple(seen[end - count : end]) for count, end in zip(counts, ends, strict=True)]
+        masks = columns.get("masks", [None] * len(counts))
+        return Lessons(Lesson(*row) for row in zip(frames, columns["actions"], masks, strict=True))
+
+
+def lessons_of(model: Any) -> Lessons:
+    """The model's own list, which is made or read back on first use."""
+    kept = vars(model).get("expert_answers")
+    if not isinstance(kept, Lessons):
+        model.expert_answers = Lessons() if kept is None else read_lessons(kept)
+    return model.expert_answers
