@@ -1,118 +1,100 @@
-"""How soon a novice solves DoorKey-8x8 alone, with and without learning from help.
+"""How well a novice does alone after `LearnFromHelp`, with its defaults, has had a few answers.
 
 Each finished run is kept in the results file, so the script resumes where it was stopped.
 """
 
 import argparse
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import torch
-from matplotlib.figure import Figure
-from stable_baselines3 import PPO
+from stable_baselines3 import PPO, SAC, TD3
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from coordination import HelpRule, VecHelpRequestWrapper, evaluate
 from coordination.minigrid import RECIPE_ENVS, PlannerExpert, make_env, ppo_recipe, reuse_views
+from coordination.policies import SB3Policy, load_model
 from coordination.training import LearnFromHelp
 
-ROOT = Path(__file__).parents[1]
-LEVEL = "MiniGrid-DoorKey-8x8-v0"
-GOAL = 0.8
-RULE = HelpRule("max_prob", 0.8)
-# Steps in all, and between two evaluations. A rollout has 1,024.
-BUDGETS = {"help": (51_200, 2_048), "plain": (512_000, 51_200)}
-LABELS = {"help": "learning from help", "plain": "plain PPO"}
-HELD_OUT_SEEDS = range(100)
+RESULTS = Path(__file__).parent / "results/learn_from_help.json"
 FIRST_TRAINING_SEED = 10**9
 
 
-def make_level() -> gym.Env:
-    env = make_env(LEVEL)
+def make_level(name: str) -> gym.Env:
+    env = make_env(f"MiniGrid-{name}-v1")
     reuse_views(env)
     return env
 
 
-def train(arm: str, seed: int) -> list[dict[str, float]]:
-    """One point for each evaluation."""
-    env: Any = DummyVecEnv([make_level] * RECIPE_ENVS)
-    helped = arm == "help"
-    if helped:
-        env = VecHelpRequestWrapper(env, None, PlannerExpert(), RULE)
-    model = PPO(env=env, seed=seed, device="cpu", **ppo_recipe(env.observation_space))
-    if helped:
-        env.novice = model
-    env.seed(FIRST_TRAINING_SEED + seed * RECIPE_ENVS)
-    callback = LearnFromHelp() if helped else None
-    (budget, interval), points, requests = BUDGETS[arm], [], 0
-    while model.num_timesteps < budget:
-        model.learn(interval, callback=callback, reset_num_timesteps=False)
-        alone = evaluate(make_level, model, PlannerExpert(), HelpRule.never(), seeds=HELD_OUT_SEEDS)
-        before, requests = requests, env.total_requests if helped else 0
+def measured(
+    model: Any, env: Any, make: Any, stops: list[int], seeds: range, deterministic: bool
+) -> list[dict[str, float]]:
+    """Train up to each number of steps in turn, and there let the model play alone."""
+    env.novice, callback, points = model, LearnFromHelp(), []
+    env.seed(FIRST_TRAINING_SEED + model.seed * env.num_envs)
+    never = HelpRule.never().replace(deterministic=deterministic)
+    for steps in stops:
+        model.learn(steps - model.num_timesteps, callback=callback, reset_num_timesteps=False)
+        alone = evaluate(make, model, env.expert, never, seeds=seeds)
         points.append(
             {
                 "steps": model.num_timesteps,
-                "return_alone": round(alone.mean_return, 4),
-                "help_rate": round((requests - before) / interval, 4),
-                "requests": requests,
+                "answers": env.total_answers,
+                "return": round(alone.mean_return, 3),
+                "success": round(alone.success_rate, 3),
             }
         )
-        print(arm, seed, points[-1], flush=True)
     return points
 
 
-def plot(runs: dict[str, dict[str, list[dict[str, float]]]], path: Path) -> None:
-    figure = Figure(figsize=(10, 3), layout="constrained")
-    panels = {"return_alone": "return alone", "help_rate": "help rate", "requests": "requests used"}
-    for axes, (key, title) in zip(figure.subplots(1, 3), panels.items(), strict=True):
-        for colour, arm in enumerate(runs if key == "return_alone" else ["help"]):
-            for index, points in enumerate(runs[arm].values()):
-                steps, values = [p["steps"] / 1000 for p in points], [p[key] for p in points]
-                axes.plot(steps, values, f"C{colour}", label=None if index else LABELS[arm])
-        axes.set(title=title, xlabel="thousands of env steps", ylim=0)
-        if key == "return_alone":
-            axes.axhline(GOAL, color="grey", linestyle=":")
-            axes.set_xscale("log")
-            axes.legend(loc="center left", bbox_to_anchor=(0.1, 0.5), fontsize="small")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=90)
+def multi_room(seed: int, seeds: range) -> list[dict[str, float]]:
+    make = partial(make_level, "MultiRoom-N4-S5")
+    envs, rule = DummyVecEnv([make] * RECIPE_ENVS), HelpRule("max_prob", 0.8)
+    env = VecHelpRequestWrapper(envs, None, PlannerExpert(), rule)
+    model = PPO(env=env, seed=seed, device="cpu", **ppo_recipe(env.observation_space))
+    return measured(model, env, make, [1024, 4096], seeds, deterministic=False)
 
 
-def print_table(runs: dict[str, dict[str, list[dict[str, float]]]]) -> None:
-    print(f"| training | seed | steps to {GOAL} | requests by then | last return | all requests |")
-    print("|---|---|---|---|---|---|")
-    for arm, by_seed in runs.items():
-        for seed, points in by_seed.items():
-            last, hit = points[-1], next((p for p in points if p["return_alone"] >= GOAL), None)
-            reached = (
-                f"{hit['steps']:,} | {hit['requests']:,}" if hit else f"not in {last['steps']:,} |"
-            )
-            ending = f"{last['return_alone']:.2f} | {last['requests']:,}"
-            print(f"| {LABELS[arm]} | {seed} | {reached} | {ending} |")
+def pendulum(algorithm: Any, expert: Path, seed: int, seeds: range) -> list[dict[str, float]]:
+    make = partial(gym.make, "Pendulum-v1")
+    greedy = SB3Policy(load_model(expert), deterministic=True)
+    env = VecHelpRequestWrapper(DummyVecEnv([make]), None, greedy, HelpRule("random", 0.25))
+    settings = {"learning_rate": 1e-3, "batch_size": 64, "buffer_size": 20_000, "train_freq": 4}
+    model = algorithm(
+        "MlpPolicy", env, seed=seed, device="cpu", policy_kwargs={"net_arch": [64, 64]}, **settings
+    )
+    return measured(model, env, make, [3600], seeds, deterministic=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    results = ROOT / "benchmarks/results/learn_from_help.json"
-    parser.add_argument("--results", type=Path, default=results, help="delete it to measure anew")
-    parser.add_argument("--plot", type=Path, default=ROOT / "docs/images/learn_from_help.png")
+    parser.add_argument("expert", type=Path, help="the RL Zoo's folder tqc/Pendulum-v1_1")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="of training")
+    parser.add_argument("--first-test-seed", type=int, default=0)
+    parser.add_argument("--only", default="", help="run the tasks whose name holds this text")
+    parser.add_argument("--results", type=Path, default=RESULTS, help="delete it to measure anew")
     options = parser.parse_args()
     torch.set_num_threads(1)
 
-    path = options.results
-    runs = json.loads(path.read_text()) if path.exists() else {arm: {} for arm in BUDGETS}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    for arm in BUDGETS:
+    path, first = options.results, options.first_test_seed
+    levels, starts = range(first, first + 200), range(first, first + 100)
+    tasks = {
+        "MultiRoom-N4-S5, PPO": partial(multi_room, seeds=levels),
+        "Pendulum, SAC": partial(pendulum, SAC, options.expert, seeds=starts),
+        "Pendulum, TD3": partial(pendulum, TD3, options.expert, seeds=starts),
+    }
+    runs = json.loads(path.read_text()) if path.exists() else {}
+    for name in (name for name in tasks if options.only in name):
         for seed in options.seeds:
-            if str(seed) not in runs[arm]:
-                runs[arm][str(seed)] = train(arm, seed)
+            if str(seed) not in runs.setdefault(name, {}):
+                runs[name][str(seed)] = tasks[name](seed)
                 path.with_suffix(".part").write_text(json.dumps(runs) + "\n")
                 path.with_suffix(".part").replace(path)
-    plot(runs, options.plot)
-    print_table(runs)
+            for point in runs[name][str(seed)]:
+                print(f"{name}, seed {seed}: {point}", flush=True)
 
 
 if __name__ == "__main__":

@@ -104,18 +104,20 @@ def _distance(
 ) -> tuple[Tensor, float]:
     """SAC, TQC, CrossQ, TD3 and DDPG: the squared distance to the expert's action.
 
-    The distance of a *sampled* action also narrows the policy. That stops at the target entropy,
-    under which SAC would raise its entropy bonus without end.
+    The policy's variance counts too, down to the target entropy, under which SAC would raise its
+    entropy bonus without end. It is taken before the tanh: the distance of a sampled action is
+    least where the tanh is saturated, and there nothing more is learned.
     """
-    actor = policy.actor
+    actor, variance = policy.actor, 0.0
     if hasattr(actor, "action_dist"):
         if actor.use_sde:
             actor.reset_noise()
-        sampled, log_probs = actor.action_log_prob(inputs)
-        own = sampled if -log_probs.mean() > target_entropy else actor.action_dist.mode()
+        if -actor.action_log_prob(inputs)[1].mean() > target_entropy:
+            variance = actor.action_dist.distribution.variance.mean()
+        own = actor.action_dist.mode()
     else:
         own = actor(inputs)
-    return (own - _scaled(actions, policy.action_space)).square().mean(), _DISTANCE**2
+    return (own - _scaled(actions, policy.action_space)).square().mean() + variance, _DISTANCE**2
 
 
 def _module_loss(
