@@ -1,19 +1,25 @@
 """Training through the wrappers, with a live novice."""
 
-from functools import partial
+import io
+import warnings
+from functools import partial, reduce
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sb3_toys import Cue, Drift, cue_expert, drift, drift_model, new_model, opinionated
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from coordination import HelpRequestWrapper, HelpRule, VecHelpRequestWrapper, evaluate
+from coordination.policies import SB3Policy, load_model
 from coordination.training import LearnFromHelp, LogHelp, RefitThreshold
 
 CALLBACKS = [LogHelp, LearnFromHelp, partial(RefitThreshold, 50)]
@@ -68,7 +74,7 @@ def test_an_always_helped_learner_learns_only_with_the_callback(algorithm, conti
     make_env, returns = partial(Cue, continuous), []
     for callback in (None, LearnFromHelp(learning_rate=0.02, batch_size=32)):
         model, _ = learner(algorithm, HelpRule.always(), make_env, **settings)
-        returns.append(return_alone(model.learn(320, callback=callback), make_env))
+        returns.append(return_alone(model.learn(192, callback=callback), make_env))
     assert returns[0] < 5.5 and returns[1] > 7.5
 
 
@@ -114,7 +120,7 @@ def test_the_imitation_loss_is_the_likelihood_of_the_asked_steps(algorithm, acti
             distribution = model.policy.get_distribution(spy.locals["obs_tensor"], *masks)
             return -distribution.log_prob(torch.as_tensor(executed).float()).numpy()
 
-    callback = LearnFromHelp(learning_rate=1e-12, buffer_size=1)
+    callback = LearnFromHelp(learning_rate=1e-12, buffer_size=1, max_updates_per_answer=0)
     model.learn(1, callback=[callback, spy := Spy(surprise)])
     last_asked = np.array(spy.seen)[spy.column("help_requested")][-1]
     assert model.logger.name_to_value["help/imitation_loss"] == pytest.approx(last_asked, abs=1e-4)
@@ -156,6 +162,146 @@ def test_the_replay_buffer_holds_the_executed_action_whenever_it_is_read(algorit
     assert checks and all(checks)
     assert np.array_equal(before.seen, after.seen)
     assert not np.allclose(after.seen, after.column("executed_action"))
+
+
+@pytest.mark.parametrize("algorithm", ["DQN", "SAC", "TD3"])
+def test_with_its_defaults_the_lesson_outlasts_updates_that_pull_against_it(algorithm):
+    make_env = partial(Cue, algorithm != "DQN")
+    settings = {"network": {"net_arch": [64, 64]}, "learning_rate": 1e-3} | OFF_POLICY
+    model, env = learner(algorithm, HelpRule.always(), make_env, **settings)
+    model.learn(160, callback=(teach := LearnFromHelp()))
+    env.rule = HelpRule.never()
+    model.learn(480, callback=teach, reset_num_timesteps=False)
+    assert return_alone(model, make_env) > 7.5
+
+
+class StopAt(BaseCallback):
+    def __init__(self, calls):
+        super().__init__()
+        self.calls = calls
+
+    def _on_step(self):
+        return self.n_calls < self.calls
+
+
+class Doubled(VecEnvWrapper):
+    def reset(self):
+        return 2 * self.venv.reset()
+
+    def step_wait(self):
+        observations, *others = self.venv.step_wait()
+        return 2 * observations, *others
+
+
+@settings(max_examples=12)
+@given(
+    st.sampled_from(["PPO", "DQN"]),
+    st.permutations(["normalize", "stack", "rewards"]),
+    st.integers(0, 3),
+    st.lists(st.tuples(st.integers(1, 9), st.booleans()), min_size=1, max_size=3),
+)
+def test_each_answer_is_kept_with_what_the_expert_saw(algorithm, order, depth, stops):
+    wrappers = {
+        "normalize": VecNormalize,
+        "stack": partial(VecFrameStack, n_stack=3),
+        "rewards": partial(VecNormalize, norm_obs=False),
+    }
+    asked = []
+
+    def outer(env):
+        return reduce(lambda env, name: wrappers[name](env), order[:depth], env)
+
+    def expert(observation):
+        asked.append((observation.tolist(), len(asked) % 3))
+        return asked[-1][1]
+
+    rule, teach = HelpRule("random", 0.5), LearnFromHelp(max_updates_per_answer=0)
+    model, _ = learner(algorithm, rule, drift(offset=5.0), expert, outer)
+    for calls, resets in stops:
+        model.learn(999, callback=[StopAt(calls), teach], reset_num_timesteps=resets)
+    kept = [(each.frames[-1].tolist(), each.action.item()) for each in model.expert_answers]
+    assert kept == asked
+
+
+@pytest.mark.parametrize(
+    ("view", "outer"),
+    [
+        ("Mlp", lambda env: VecNormalize(VecFrameStack(env, 3), training=False)),
+        ("Mlp", lambda env: VecFrameStack(VecNormalize(env, training=False), 3)),
+        ("Mlp", lambda env: VecNormalize(Doubled(env), training=False)),
+        ("Cnn", lambda env: VecFrameStack(env, 2)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:This agent was trained under")
+def test_an_answer_is_taught_on_the_input_that_the_model_had(view, outer):
+    model, _ = learner("PPO", HelpRule.always(), drift(view=view), lambda _: 0, outer, view=view)
+    if view == "Mlp":
+        model.get_vec_normalize_env().obs_rms.mean += 0.5
+    spy = Spy(lambda spy: spy.locals["obs_tensor"].numpy().copy())
+    model.learn(1, callback=[LearnFromHelp(replay_ratio=1, max_updates_per_answer=0), spy])
+    taught = SB3Policy(model).network_inputs([each.frames for each in model.expert_answers])
+    np.testing.assert_allclose(taught, np.concatenate(spy.seen), atol=1e-6)
+
+
+def test_a_checkpoint_holds_every_answer_and_every_executed_action(tmp_path):
+    model, env = learner("DQN", HelpRule.always(), expert=lambda _: 1)
+    save = CheckpointCallback(5, tmp_path, save_replay_buffer=True)
+    model.learn(20, callback=[save, LearnFromHelp()])
+    for resumed in (type(model).load, load_model):
+        resumed = env.novice = resumed(tmp_path / "rl_model_20_steps")
+        resumed.set_env(env)
+        resumed.load_replay_buffer(tmp_path / "rl_model_replay_buffer_20_steps")
+        assert resumed.replay_buffer.actions[:4].ravel().tolist() == [1] * 16
+        env.rule = HelpRule.never()
+        resumed.learn(4, callback=LearnFromHelp(), reset_num_timesteps=False)
+        assert [each.action.item() for each in resumed.expert_answers] == [1] * 20
+
+
+def test_a_model_that_was_saved_without_an_answer_goes_on():
+    model, env = learner("PPO", HelpRule.never())
+    model.learn(1, callback=LearnFromHelp()).save(file := io.BytesIO())
+    env.novice, env.rule = type(model).load(file, env), HelpRule.always()
+    assert len(env.novice.learn(1, callback=LearnFromHelp()).expert_answers) == 64
+
+
+def test_answers_of_format_1_are_still_taught():
+    model, _ = learner("MaskablePPO", HelpRule.never())
+    model.expert_answers = (Path(__file__).parents[1] / "data/cue-v1.lessons").read_bytes()
+    model.learn(1, callback=LearnFromHelp(learning_rate=0.05, replay_ratio=500))
+    assert len(model.expert_answers) == 16 and return_alone(model) > 7.5
+
+
+def test_a_model_that_is_not_the_novice_is_noticed():
+    model, env = learner("PPO", HelpRule.never())
+    model.save(file := io.BytesIO())
+    loaded = type(model).load(file, env)
+    with pytest.warns(UserWarning, match="not the model being trained"):
+        loaded.learn(1, callback=LogHelp())
+    for novice in (loaded, SB3Policy(loaded), loaded.policy, lambda cue: cue):
+        env.novice = novice
+        with warnings.catch_warnings(action="error"):
+            loaded.learn(1, callback=LogHelp())
+
+
+def test_an_outer_wrapper_that_changes_actions_or_observations_is_noticed():
+    for wrap, message in [
+        (lambda env: gym.wrappers.TransformAction(env, lambda a: 2 - a, None), "changes actions"),
+        (lambda env: gym.wrappers.TransformObservation(env, lambda o: 1 - o, None), "from before"),
+    ]:
+        env = HelpRequestWrapper(Cue(), None, cue_expert, HelpRule.always())
+        env.novice = new_model("PPO", wrap(env))
+        with pytest.warns(UserWarning, match=message):
+            env.novice.learn(1, callback=LearnFromHelp())
+
+
+def test_batch_norm_takes_a_single_answer_and_keeps_its_statistics():
+    network = {"activation_fn": partial(torch.nn.BatchNorm1d, 16)}
+    replies = iter([1])
+    model, _ = learner("A2C", HelpRule.always(), expert=lambda _: next(replies, None), network=network)
+    model.train = lambda: None
+    model.learn(1, callback=LearnFromHelp())
+    norm = model.policy.mlp_extractor.policy_net[1]
+    assert "help/imitation_loss" in model.logger.name_to_value and not norm.running_mean.any()
 
 
 def single_wrappers(monitor):

@@ -140,3 +140,39 @@ def test_a_wrapper_outside_vec_normalize_does_not_normalise_twice(as_novice):
     env = VecHelpRequestWrapper(model.env, as_novice(model), model, HelpRule("max_prob", 0.0))
     expected = probabilities(model, env.reset()).max()
     assert env.step(env.propose())[3][0]["confidence"] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, partial(SB3Policy, deterministic=True)])
+@pytest.mark.parametrize("inner", ["rewards", "the same", "others"])
+def test_observations_are_normalised_once_under_an_inner_vec_normalize(inner, wrap):
+    own = VecNormalize(DummyVecEnv([drift("box")]), training=False)
+    own.obs_rms.mean += 2.0
+    expert = opinionated(new_model("TD3", own))
+    venv = VecNormalize(DummyVecEnv([drift("box")]), norm_obs=inner != "rewards", training=False)
+    if inner == "the same":
+        venv.obs_rms.mean += 2.0
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        env = VecHelpRequestWrapper(venv, lambda _: [0, 0], wrap(expert), HelpRule.always())
+    assert ["of its own" in str(each.message) for each in caught] == [True] * (inner == "others")
+    if inner != "others":
+        env.reset()
+        right = expert.predict(own.normalize_obs(venv.get_original_obs()))[0][0]
+        np.testing.assert_allclose(env.step(env.propose())[3][0]["executed_action"], right, 1e-4)
+
+
+def test_a_models_bytes_hold_statistics_that_lie_under_those_for_rewards():
+    inner = VecNormalize(DummyVecEnv([Drift]))
+    inner.obs_rms.mean += 2.0
+    model = load_model(model_bytes(new_model("PPO", VecNormalize(inner, norm_obs=False))))
+    assert model.get_vec_normalize_env().obs_rms.mean.tolist() == [2.0] * 4
+
+
+def test_only_a_zoo_wrapper_that_may_matter_is_missed(tmp_path):
+    new_model("PPO", Drift()).save(tmp_path / "Drift")
+    (tmp_path / "Drift").mkdir()
+    (tmp_path / "Drift/config.yml").write_text(
+        "vec_env_wrapper: stable_baselines3.common.vec_env.VecMonitor\n"
+        "env_wrapper: [gymnasium.wrappers.ClipReward, mine.Mirrored]"
+    )
+    with pytest.warns(UserWarning, match="trained under Mirrored, which"):
+        SB3Policy(load_model(tmp_path)).check(Drift())

@@ -35,7 +35,14 @@ if TYPE_CHECKING:
     from coordination.policies._dropout import with_dropout
     from coordination.policies._model_files import read_model
     from coordination.policies._torch import TorchPolicy
-    from coordination.policies.sb3 import SB3Policy, global_generators_kept, load_model, model_bytes
+    from coordination.policies.sb3 import (
+        SB3Policy,
+        for_vec_env,
+        global_generators_kept,
+        load_model,
+        model_bytes,
+        statistics_of,
+    )
 
 __all__ = [
     "Context",
@@ -52,15 +59,13 @@ __all__ = [
     "load_model",
     "with_dropout",
 ]
+_IN_SB3 = "SB3Policy for_vec_env global_generators_kept load_model model_bytes statistics_of"
 __getattr__ = lazy_exports(
     __name__,
     {
-        "SB3Policy": "coordination.policies.sb3",
-        "global_generators_kept": "coordination.policies.sb3",
-        "load_model": "coordination.policies.sb3",
-        "model_bytes": "coordination.policies.sb3",
-        "read_model": "coordination.policies._model_files",
+        **dict.fromkeys(_IN_SB3.split(), "coordination.policies.sb3"),
         "TorchPolicy": "coordination.policies._torch",
+        "read_model": "coordination.policies._model_files",
         "with_dropout": "coordination.policies._dropout",
     },
 )

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from coordination._async import resolved
 from coordination._observations import Observations, copied, object_array, observation_key
 from coordination._streams import Stream, uniforms
 from coordination.policies._actions import Actions, DiscreteActions, OtherActions, Softmaxes
@@ -22,8 +23,8 @@ def predict(
     """The policy's checked prediction. It gets observations of its own, which it may edit."""
     if isinstance(policy, FunctionPolicy):
         rows = list(map(copied, observations.rows))
-        return policy.predict_each(rows, has_logits=not isinstance(actions, OtherActions))
-    prediction = policy.predict_batch(observations.own_batch(), context)
+        return policy.predict_each(rows, context, has_logits=not isinstance(actions, OtherActions))
+    prediction = resolved(policy.predict_batch(observations.own_batch(), context))
     if not isinstance(prediction, Prediction):
         raise TypeError(
             f"predict_batch() returned a {type(prediction).__name__}. "

@@ -1,15 +1,18 @@
 """Whatever users have, as a `Policy` or an `Expert`."""
 
+import copy
+import inspect
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
-from gymnasium import spaces
+from gymnasium import Env, spaces
 
 from coordination import policies
 from coordination.policies._functions import FunctionExpert, FunctionPolicy
-from coordination.policies._protocol import Policy, check_fit
+from coordination.policies._protocol import Policy, check_fit, trait
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
@@ -44,6 +47,37 @@ def _refusal(role: str, agent: Any, options: str) -> TypeError:
     )
 
 
+def _warn_of_shared_memory(novice: Any, why: str) -> None:
+    warnings.warn(
+        f"The novice, a {type(novice).__name__}, has a reset(), but {why}. So all episodes share "
+        "it, and it is never reset. If it has a memory, give an object with __call__(observation) "
+        "and reset() that can be deep-copied, or a Policy with has_memory = True. If not, "
+        "ignore this warning.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+
+
+def _shared_parts(novice: Any) -> list[Any] | None:
+    """None unless it is a callable with a memory. Its copies then share its weights and envs."""
+    if not callable(getattr(novice, "reset", None)):
+        return None
+    shared = []
+    for part in getattr(novice, "__dict__", {}).values():
+        if is_sb3(part) or isinstance(part, Env):
+            shared.append(part)
+        elif _is_instance(part, "torch.nn", "Module"):
+            shared += part.parameters()
+    try:
+        inspect.signature(novice.reset).bind()
+        if copy.deepcopy(novice, {id(each): each for each in shared}) is novice:
+            raise TypeError("its copy is itself")
+    except Exception as error:  # Locks, sockets and clients each refuse in their own way.
+        _warn_of_shared_memory(novice, f"it cannot be copied and reset ({error})")
+        return None
+    return shared
+
+
 def as_policy(novice: Any, env: Any) -> Policy:
     """`env` needs only the two spaces."""
     policy = _network_policy(novice, env)
@@ -51,7 +85,14 @@ def as_policy(novice: Any, env: Any) -> Policy:
         if not callable(novice) or isinstance(novice, type):
             options = "a function from an observation to logits or an object with predict_batch()"
             raise _refusal("novice", novice, options)
-        policy = FunctionPolicy(novice, isinstance(env.action_space, spaces.Box))
+        continuous = isinstance(env.action_space, spaces.Box)
+        policy = FunctionPolicy(novice, continuous, _shared_parts(novice))
+    # Such a reset() may move a robot or draw new weights, so it is not called on a guess.
+    owner = novice.__self__ if inspect.ismethod(novice) else novice
+    is_hidden = owner is not novice or not isinstance(policy, FunctionPolicy)
+    has_reset = callable(getattr(owner, "reset", None)) and not isinstance(owner, Env)
+    if is_hidden and has_reset and not trait(policy, "has_memory"):
+        _warn_of_shared_memory(owner, "only that of a plain callable object is called")
     check_fit(policy, env)
     return policy
 

@@ -64,7 +64,15 @@ class FixedMasks:
 
 
 def with_dropout(probability: float = 0.1, activation: type[nn.Module] = nn.Tanh) -> Any:
-    """An `activation_fn` for any SB3 policy's `policy_kwargs` that adds dropout to each layer."""
+    """Add dropout to each hidden layer of an SB3 policy, so that `MCDropout` can sample it.
+
+    Args:
+        probability: The chance that a unit is dropped.
+        activation: The class of the activation that comes before the dropout.
+
+    Returns:
+        An `activation_fn` for the model's `policy_kwargs`.
+    """
     if not 0 < probability < 1:
         raise ValueError(f"The dropout probability must be between 0 and 1, not {probability!r}.")
     # A saved model then refers to torch alone, and holds no bytecode of this Python.

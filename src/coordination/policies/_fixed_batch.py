@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from coordination._async import resolved
 from coordination._checks import check_count
 from coordination._observations import take
 from coordination.policies._adapt import as_policy
@@ -28,18 +29,42 @@ class FixedBatch:
         self.policy, self.size = policy, check_count("size", size)
 
     def with_members(self, convert: Callable[[Any], Any]) -> Self:
+        """Put what it wraps into another form, as for a worker process.
+
+        Args:
+            convert: From a wrapped novice to one that acts alike.
+
+        Returns:
+            A copy that wraps the converted ones.
+        """
         converted = copy.copy(self)
         converted.policy = convert(self.policy)
         return converted
 
     def for_env(self, env: Any) -> Self:
-        """A copy whose policy is adapted to the env's spaces."""
+        """Adapt it to an env. The library does this before each run.
+
+        Args:
+            env: An env, or anything with its two spaces.
+
+        Returns:
+            A copy whose policy is adapted to the spaces.
+        """
         bound = self.with_members(lambda policy: as_policy(policy, env))
         for name in ("deterministic", "has_memory", "needs_action_masks"):
             setattr(bound, name, trait(bound.policy, name))
         return bound
 
     def predict_batch(self, observations: Any, context: Context) -> Prediction:
+        """Run the policy on as many batches of `size` as it takes.
+
+        Args:
+            observations: The env's observations, stacked.
+            context: Each row's memory and masks, and what is wanted.
+
+        Returns:
+            The policy's prediction, without the padding.
+        """
         count, masks = len(context.states), context.action_masks
         parts = []
         for start in range(0, count, self.size):
@@ -49,7 +74,7 @@ class FixedBatch:
                 states=[context.states[row] for row in rows],
                 action_masks=None if masks is None else masks[rows],
             )
-            parts.append(self.policy.predict_batch(take(observations, rows), padded))
+            parts.append(resolved(self.policy.predict_batch(take(observations, rows), padded)))
         joined = replace(parts[0])
         for name in joined.arrays():
             setattr(joined, name, np.concatenate([getattr(part, name) for part in parts])[:count])

@@ -12,6 +12,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from coordination._async import resolved
 from coordination._checks import check_count, check_positive, unknown_name
 from coordination.policies._actions import (
     Actions,
@@ -35,12 +36,27 @@ class _Posterior(ABC):
         self.members = list(members)
 
     def with_members(self, convert: Callable[[Any], Any]) -> Self:
+        """Put what it wraps into another form, as for a worker process.
+
+        Args:
+            convert: From a wrapped novice to one that acts alike.
+
+        Returns:
+            A copy that wraps the converted ones.
+        """
         converted = copy.copy(self)
         converted.members = [convert(member) for member in self.members]
         return converted
 
     def for_env(self, env: Any) -> Self:
-        """A copy whose members are adapted to the env's spaces."""
+        """Adapt it to an env. The library does this before each run.
+
+        Args:
+            env: An env, or anything with its two spaces.
+
+        Returns:
+            A copy whose members are adapted to the spaces.
+        """
         bound = self.with_members(lambda member: as_policy(member, env))
         bound._actions = actions_of(env.action_space)
         vars(bound)["deterministic"] = trait(bound.members[0], "deterministic")
@@ -70,10 +86,20 @@ class Ensemble(_Posterior):
         self._averages = act == "mean"
 
     def predict_batch(self, observations: Any, context: Context) -> Prediction:
+        """Run every member.
+
+        Args:
+            observations: The env's observations, stacked.
+            context: Each row's memory and masks, and what is wanted.
+
+        Returns:
+            The prediction to act on, with each member's output in `samples`.
+        """
         predictions = []
         for index, policy in enumerate(self.members):
             states = [None if state is None else state[index] for state in context.states]
-            predictions.append(policy.predict_batch(observations, replace(context, states=states)))
+            own = replace(context, states=states)
+            predictions.append(resolved(policy.predict_batch(observations, own)))
         for prediction in predictions:
             self._actions.distribution(prediction)  # Refuses a member that does not fit.
         combined = replace(predictions[0])
@@ -108,6 +134,11 @@ class MCDropout(_Posterior):
     """A novice with dropout, sampled with its dropout left on (Gal and Ghahramani, 2016).
 
     It acts as it does alone, with dropout off.
+
+    Args:
+        novice: An SB3 model or a torch module that has dropout layers; see `with_dropout`.
+        samples: How many dropout masks to draw. They are drawn once, and serve every observation.
+        seed: Fixes the masks.
     """
 
     def __init__(self, novice: Any, *, samples: int = 16, seed: int = 0) -> None:
@@ -117,6 +148,15 @@ class MCDropout(_Posterior):
         self._masks = FixedMasks(novice, check_count("samples", samples, least=2), seed)
 
     def predict_batch(self, observations: Any, context: Context) -> Prediction:
+        """Run the novice, and once more under each dropout mask if samples are wanted.
+
+        Args:
+            observations: The env's observations, stacked.
+            context: Each row's memory and masks, and what is wanted.
+
+        Returns:
+            The novice's prediction, with the output under each mask in `samples`.
+        """
         prediction = self.members[0].predict_batch(observations, context)
         if context.wants_samples:
             sampled = self._masks.predict(self.members[0], observations, context)
@@ -131,6 +171,13 @@ class Laplace(_Posterior):
     The precision is the Kronecker-factored Gauss-Newton matrix (Ritter et al., 2018) of the
     pool's distinct states plus `prior_precision`. It needs no labels: the curvature depends only
     on the novice's own distribution. The novice acts as it does alone.
+
+    Args:
+        novice: Any novice that gives features.
+        pool: From `explore` with the same novice.
+        samples: How many sets of weights to draw. They are drawn once.
+        prior_precision: A higher one keeps the drawn weights nearer to the trained ones.
+        seed: Fixes the drawn weights.
     """
 
     def __init__(
@@ -159,7 +206,16 @@ class Laplace(_Posterior):
         self._weight_changes = output_axes @ (noise / np.sqrt(precision)) @ input_axes.T
 
     def predict_batch(self, observations: Any, context: Context) -> Prediction:
-        prediction = self.members[0].predict_batch(observations, context)
+        """Run the novice, and its last layer under each drawn set of weights.
+
+        Args:
+            observations: The env's observations, stacked.
+            context: Each row's memory and masks, and what is wanted.
+
+        Returns:
+            The novice's prediction, with `samples` if they are wanted.
+        """
+        prediction = resolved(self.members[0].predict_batch(observations, context))
         if context.wants_samples:
             width = self._weight_changes.shape[2] - 1
             if prediction.features is None or prediction.features.shape[1] != width:

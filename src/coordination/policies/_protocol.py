@@ -41,13 +41,22 @@ class Prediction:
     states: Sequence[Any] | None = None
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """The arrays that it has, by name."""
+        """Collect the arrays that were given.
+
+        Returns:
+            Each of them under its attribute's name.
+        """
         given = vars(self)
         return {name: given[name] for name in PREDICTION_ARRAYS if given[name] is not None}
 
 
 class Proposal(NamedTuple):
-    """What a novice function returns in place of logits, as a language model would."""
+    """What a novice function returns in place of logits, as a language model would.
+
+    Attributes:
+        action: What the novice would do.
+        confidence: How sure it is, on any scale. Higher is surer.
+    """
 
     action: Any
     confidence: float
@@ -80,7 +89,16 @@ class Policy(Protocol):
     refuse an env.
     """
 
-    def predict_batch(self, observations: Any, context: Context, /) -> Prediction: ...
+    def predict_batch(self, observations: Any, context: Context, /) -> Prediction:
+        """Compute a prediction without drawing an action. It may be `async`.
+
+        Args:
+            observations: The env's observations, stacked.
+            context: Each row's memory and masks, and what is wanted.
+
+        Returns:
+            One row for each observation.
+        """
 
 
 class Expert(Protocol):
@@ -94,7 +112,16 @@ class Expert(Protocol):
     calibration asks once for each.
     """
 
-    def act(self, observation: Any, env: gym.Env, /) -> Any: ...
+    def act(self, observation: Any, env: gym.Env, /) -> Any:
+        """Answer one request. It may be `async`.
+
+        Args:
+            observation: What the novice saw.
+            env: The episode's env, to be read and not stepped.
+
+        Returns:
+            An action, an `Answer`, or None to leave the step to the novice.
+        """
 
 
 class Spaces:

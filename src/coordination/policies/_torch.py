@@ -143,8 +143,9 @@ class TorchPolicy:
             arguments[self.mask_name] = torch.tensor(context.action_masks, device=weight.device)
         if self.has_memory:
             lstm = next(each for each in self.modules if isinstance(each, nn.LSTM))
-            blank = weight.new_zeros(2, lstm.num_layers, lstm.hidden_size)
-            memory = torch.stack([blank if s is None else s for s in context.states], dim=2)
+            blank = np.zeros((2, lstm.num_layers, lstm.hidden_size), np.float32)
+            rows = [blank if state is None else state for state in context.states]
+            memory = weight.new_tensor(np.stack(rows, axis=2))
             arguments |= {"lstm_state": tuple(memory), "done": weight.new_zeros(memory.shape[2])}
         self._turn += 1
         with self._inference.running() as calls, Draws(self._actions, self._turn, calls) as draws:
@@ -162,7 +163,7 @@ class TorchPolicy:
         if name == "get_action_and_value" and len(output) > 3:
             prediction.value = to_numpy(output[3]).ravel()
         if self.has_memory:
-            prediction.states = list(torch.stack(list(output[-1])).unbind(dim=2))
+            prediction.states = list(to_numpy(torch.stack(list(output[-1])).movedim(2, 0)))
         return prediction
 
 

@@ -75,13 +75,13 @@ def _single_wrapper(env: gym.Env, model: Any) -> HelpRequestWrapper:
     shape = wrapper.observation_space.shape
     for layer in outer[: outer.index(wrapper)] if wrapper.novice is model else ():
         # A change of shape is followed or refused when the novice first acts.
-        if isinstance(layer, gym.ObservationWrapper) and shape is not None:
-            if layer.observation_space.shape == shape:
-                warnings.warn(
-                    f"The model learns on the observations of {type(layer).__name__}, but the "
-                    "rule judges it on those from before. Put that wrapper inside the help wrapper.",
-                    stacklevel=1,
-                )
+        keeps_shape = shape is not None and layer.observation_space.shape == shape
+        if isinstance(layer, gym.ObservationWrapper) and keeps_shape:
+            warnings.warn(
+                f"The model learns on the observations of {type(layer).__name__}, but the rule "
+                "judges it on those from before. Put that wrapper inside the help wrapper.",
+                stacklevel=1,
+            )
     return wrapper
 
 

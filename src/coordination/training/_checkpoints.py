@@ -10,13 +10,16 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from coordination._checks import check_share
-from coordination.policies import load_model, model_bytes
+from coordination.policies import load_model, model_bytes, statistics_of
 
 _SNAPSHOTS = 40
 
 
 class WeakerCheckpoints(BaseCallback):
-    """Keeps snapshots during `learn`: the weights, VecNormalize's statistics and the return."""
+    """A callback that keeps snapshots of a model as it learns, for `calibrate_simulated`.
+
+    Each holds the weights, VecNormalize's statistics, and the return that they earned.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -42,7 +45,7 @@ class WeakerCheckpoints(BaseCallback):
         if self.model.num_timesteps >= self._due:
             weights = self.model.policy.state_dict()
             self._weights.append({name: value.cpu().clone() for name, value in weights.items()})
-            normalizer: Any = self.model.get_vec_normalize_env()
+            normalizer: Any = statistics_of(self.model)
             normalizes = normalizer is not None and normalizer.norm_obs
             self._statistics.append(copy.deepcopy(normalizer.obs_rms) if normalizes else None)
             self._returns.append([])
@@ -50,7 +53,14 @@ class WeakerCheckpoints(BaseCallback):
             self._due = self.model._total_timesteps * (len(self._weights) / _SNAPSHOTS) ** 2
 
     def models(self, shares: Sequence[float] = (0.5,)) -> list[Any]:
-        """For each share, the snapshot whose return got that far from the worst to the best."""
+        """Rebuild the model as it was before it had learned all that it did.
+
+        Args:
+            shares: Each says how far the return had come, from 0 (the worst) to 1 (the best).
+
+        Returns:
+            For each share, the model whose return was nearest.
+        """
         earned = {index: np.mean(each) for index, each in enumerate(self._returns) if each}
         if not earned:
             raise ValueError(

@@ -24,12 +24,22 @@ def train_gate(
     deterministic: bool | None = None,
     **training: Any,
 ) -> HelpRule:
-    """A rule learned by reinforcement on `GateEnv`, to maximise the return after help costs.
+    """Learn when to ask by reinforcement on `GateEnv`, to maximise the return after help costs.
 
     Args:
-        observe: Any of "observation", "features" and "distribution".
+        make_env: An env id, or a function that makes an env.
+        novice: Acts when the gate does not ask. It is not changed.
+        expert: Answers every request made in training.
+        cost: The price of a request.
+        switch_cost: The price of a change of hands within an episode.
+        steps: Train for at least this many env steps.
+        observe: What the gate sees: any of "observation", "features" and "distribution".
+        seed: Fixes the gate's first weights and the training episodes.
         deterministic: Whether the novice acts greedily. The rule records it.
-        training: Passed to `train_novice`. The algorithm may be PPO (the default), A2C or DQN.
+        **training: Passed to `train_novice`. The algorithm may be PPO (the default), A2C or DQN.
+
+    Returns:
+        A rule that asks when the gate prefers to. It is saved without pickle and needs no torch.
     """
     algorithm = training.get("algorithm", "PPO")
     if algorithm.upper() not in ("PPO", "A2C", "DQN") or training.get("dropout"):

@@ -37,12 +37,15 @@ class Lessons(list[Lesson]):
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         """Plain bytes, so that the model loads with SB3 alone."""
-        columns: dict[str, Any] = {"frames": np.array([len(each.frames) for each in self], int)}
-        if self:
-            columns["observations"] = stack([frame for each in self for frame in each.frames])
-            columns["actions"] = np.array([each.action for each in self])
-            if self[0].masks is not None:
-                columns["masks"] = np.array([each.masks for each in self])
+        if not self:
+            return bytes, ()
+        frames, actions, masks = zip(*self, strict=True)
+        columns = {
+            "frames": np.array([len(each) for each in frames]),
+            "observations": stack([frame for each in frames for frame in each]),
+            "actions": np.array(actions),
+            "masks": None if masks[0] is None else np.array(masks),
+        }
         arrays: list[np.ndarray] = []
         header, file = {"columns": encode(columns, arrays)}, io.BytesIO()
         pack_archive(file, _KIND, VERSION, header, {str(i): a for i, a in enumerate(arrays)})
@@ -54,11 +57,9 @@ def read_lessons(content: bytes) -> Lessons:
     with reporting_damage(_NAME, _KIND):
         columns = decode(header["columns"], arrays)
         counts = columns["frames"].tolist()
-        if not counts:
-            return Lessons()
         seen, ends = unstack(columns["observations"]), np.cumsum(counts).tolist()
         frames = [tuple(seen[end - count : end]) for count, end in zip(counts, ends, strict=True)]
-        masks = columns.get("masks", [None] * len(counts))
+        masks = [None] * len(counts) if columns["masks"] is None else columns["masks"]
         return Lessons(Lesson(*row) for row in zip(frames, columns["actions"], masks, strict=True))
 
 
@@ -66,5 +67,5 @@ def lessons_of(model: Any) -> Lessons:
     """The model's own list, which is made or read back on first use."""
     kept = vars(model).get("expert_answers")
     if not isinstance(kept, Lessons):
-        model.expert_answers = Lessons() if kept is None else read_lessons(kept)
+        model.expert_answers = read_lessons(kept) if kept else Lessons()
     return model.expert_answers

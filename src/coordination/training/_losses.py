@@ -20,9 +20,12 @@ Loss = Callable[[Any, Tensor, Tensor | None], tuple[Tensor, float]]
 
 # By how much the expert's action is to lead the other Q-values, as in DQfD (Hester et al., 2018).
 _MARGIN = 0.8
-# Learned means that the expert's choice has a probability of about 99%, or that a continuous
-# action is within about 1% of its range. Training on would only drive the weights to extremes.
-_SURPRISE, _DISTANCE = 0.01, 0.02
+# Learned means that the expert's choice has a probability of about 99.9%, or that a continuous
+# action is within about 1% of its range. At 99%, one lucky batch stopped training too soon.
+_SURPRISE, _DISTANCE = 0.001, 0.02
+# SAC's variance is narrowed gently, and only to this many nats a dimension over its target
+# entropy. At the target its entropy bonus would stop falling, and pull against the answers.
+_VARIANCE_WEIGHT, _SPARE_ENTROPY = 0.03, 0.5
 # A module may also be run without masks, so it must learn something of what they forbid.
 _UNMASKED_WEIGHT = 0.1
 
@@ -42,8 +45,9 @@ def loss_of(student: SB3Policy | TorchPolicy, space: Any, target_entropy: float 
     if hasattr(network, "q_net") or hasattr(network, "quantile_net"):
         return partial(_hinge, network)
     if hasattr(network, "actor"):
-        usual = -float(math.prod(space.shape))  # SAC's default.
-        return partial(_distance, network, usual if target_entropy is None else target_entropy)
+        size = math.prod(space.shape)
+        target = -size if target_entropy is None else target_entropy  # As SAC sets it.
+        return partial(_distance, network, target + _SPARE_ENTROPY * size)
     raise ValueError(
         "ARS learns from whole returns, so there is no way to teach it single actions. Train "
         "PPO, A2C, TRPO or an off-policy algorithm."
@@ -100,24 +104,24 @@ def _hinge(policy: Any, inputs: Any, actions: Tensor, masks: Any) -> tuple[Tenso
 
 
 def _distance(
-    policy: Any, target_entropy: float, inputs: Any, actions: Tensor, masks: Any
+    policy: Any, least_entropy: float, inputs: Any, actions: Tensor, masks: Any
 ) -> tuple[Tensor, float]:
     """SAC, TQC, CrossQ, TD3 and DDPG: the squared distance to the expert's action.
 
-    The policy's variance counts too, down to the target entropy, under which SAC would raise its
-    entropy bonus without end. It is taken before the tanh: the distance of a sampled action is
-    least where the tanh is saturated, and there nothing more is learned.
+    The variance is taken before the tanh. The distance of a sampled action would be least where
+    the tanh is saturated, and there nothing more is learned.
     """
     actor, variance = policy.actor, 0.0
     if hasattr(actor, "action_dist"):
         if actor.use_sde:
             actor.reset_noise()
-        if -actor.action_log_prob(inputs)[1].mean() > target_entropy:
+        if -actor.action_log_prob(inputs)[1].mean() > least_entropy:
             variance = actor.action_dist.distribution.variance.mean()
         own = actor.action_dist.mode()
     else:
         own = actor(inputs)
-    return (own - _scaled(actions, policy.action_space)).square().mean() + variance, _DISTANCE**2
+    distance = (own - _scaled(actions, policy.action_space)).square().mean()
+    return distance + _VARIANCE_WEIGHT * variance, _DISTANCE**2
 
 
 def _module_loss(

@@ -114,15 +114,24 @@ def train_novice(
     progress: bool = False,
     **hyperparameters: Any,
 ) -> Any:
-    """An SB3 model trained for at least `steps`, on one thread.
+    """Train an SB3 model, on one thread and with a policy class that suits the observations.
 
     MiniGrid levels get `coordination.minigrid`'s observations and, with PPO, its recipe. Other
-    envs get SB3's defaults. Global random generators are left alone.
+    envs get SB3's defaults.
 
     Args:
+        make_env: An env id, or a function that makes an env.
+        steps: Train for at least this many env steps.
+        seed: Fixes the first weights and the episodes. Global random generators are left alone.
+        algorithm: The name of any algorithm in SB3 or sb3-contrib.
         envs: Envs that run side by side (32 for the recipe, else 8 on-policy and 1 off-policy).
         dropout: Add dropout with this probability to the hidden layers, for `MCDropout`.
-        hyperparameters: Passed to the algorithm, in place of the defaults.
+        callback: An SB3 callback, such as `WeakerCheckpoints()`.
+        progress: Show a progress bar.
+        **hyperparameters: Passed to the algorithm, in place of the defaults.
+
+    Returns:
+        The trained model.
     """
     check_count("steps", steps)
     check_count("seed", seed, least=0)
@@ -162,6 +171,16 @@ def train_novice(
 def train_ensemble(
     make_env: EnvSource, *, members: int = 5, seed: int = 0, **training: Any
 ) -> Ensemble:
-    """An `Ensemble` of novices from `train_novice`, with the seeds `seed`, `seed + 1`, ..."""
+    """Train several novices that differ only in their seeds.
+
+    Args:
+        make_env: An env id, or a function that makes an env.
+        members: How many to train, at least two.
+        seed: The first member's. The others get `seed + 1`, `seed + 2` and so on.
+        **training: Passed to `train_novice`, which needs `steps`.
+
+    Returns:
+        An `Ensemble` that acts on their mean distribution.
+    """
     seeds = range(seed, seed + check_count("members", members, least=2))
     return Ensemble([train_novice(make_env, seed=each, **training) for each in seeds])

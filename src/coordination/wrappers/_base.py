@@ -154,6 +154,7 @@ class HelpWrapper(HelpAttributes):
         decisions = self._driver.decide(self._predict(), proposals, threshold)
         if self._capacity is not None:
             (decisions,) = self._driver.allocate([decisions], self._capacity)
+        self._proposals = decisions.proposals  # `LearnFromHelp` compares them with its model's.
         transition = self._driver.answer(decisions)
         return transition, [copied(action) for action in transition.actions]
 

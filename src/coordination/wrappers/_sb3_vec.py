@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from coordination._observations import unstack
 from coordination._prices import Prices
 from coordination.core import Transition
 from coordination.experts import ExpertOptions
-from coordination.policies import SB3Policy, is_sb3, map_members
+from coordination.policies import for_vec_env, map_members
 from coordination.rules import HelpRule
 from coordination.wrappers._base import HelpWrapper
 from coordination.wrappers._monitors import Monitors
@@ -93,11 +93,7 @@ class VecHelpRequestWrapper(HelpWrapper, VecEnvWrapper):
 
     def _adapt(self, agent: Any) -> Any:
         """Observations that a VecNormalize inside has normalised must not be normalised again."""
-        if unwrap_vec_normalize(self.venv) is None:
-            return agent
-        return map_members(
-            agent, lambda each: SB3Policy(each, normalize=False) if is_sb3(each) else each
-        )
+        return map_members(agent, lambda each: for_vec_env(each, self.venv))
 
     def _action_masks(self) -> np.ndarray:
         return vector_masks(self.venv)

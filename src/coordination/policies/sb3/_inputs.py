@@ -1,6 +1,7 @@
 """The way from an env's observation to the input that an SB3 model was trained on."""
 
 import itertools
+import warnings
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -14,6 +15,14 @@ from stable_baselines3.common.vec_env import VecNormalize
 from coordination.policies.sb3._own_code import overrides
 
 Shape = tuple[int, ...]
+
+
+def _alike(ours: RunningMeanStd, theirs: RunningMeanStd) -> bool:
+    """Within a tenth of a standard deviation, since a copy may have gone on learning."""
+    if ours.mean.shape != theirs.mean.shape:
+        return False
+    gaps = np.abs([ours.mean - theirs.mean, ours.var**0.5 - theirs.var**0.5])
+    return bool((gaps <= 0.1 * ours.var**0.5).all())
 
 
 class Normalizer:
@@ -71,6 +80,23 @@ class Input:
         self._frames = frames
         self._normalizer = normalizer
         self._orders: dict[tuple[Shape, Shape | None], tuple[str, ...]] = {}
+
+    def behind(self, inner: VecNormalize) -> "Input":
+        """For observations that have been through `inner`, which must not be normalised again."""
+        names = inner.obs_rms if isinstance(inner.obs_rms, dict) else {None: inner.obs_rms}
+        # A model trained on MiniGrid's image alone reads that entry.
+        name = "image" if self.name is None and "image" in names else self.name
+        if (theirs := names.get(name)) is None:
+            return self
+        ours = self._normalizer.statistics(self.name)
+        if ours is not None and not _alike(ours, theirs):
+            warnings.warn(
+                "An agent has VecNormalize statistics of its own, but gets observations that the "
+                "env has normalised with others. Put the env's VecNormalize outside the help "
+                "wrapper, so that each agent applies its own.",
+                stacklevel=1,
+            )
+        return Input(self.name, self._space, self._frames, Normalizer(None))
 
     def select(self, observations: Any) -> Any:
         """This input's part of an observation, or of an observation space."""

@@ -56,13 +56,20 @@ def global_generators_kept() -> Iterator[None]:
 
 
 def load_model(source: PathLike | bytes, *, device: str = "cpu") -> Any:
-    """The SB3 or sb3-contrib model in a zip or an RL Zoo folder, given by path or by content.
+    """Load an SB3 or sb3-contrib model, without being told its algorithm.
 
     Only what acting needs is loaded, so files of older versions and of the old `gym` open too.
     Schedules and the replay buffer follow if the model is trained further. A model from a Zoo
     folder carries its VecNormalize statistics and its frame stack.
 
     The file is unpickled, so load only what you trust. Global random generators are left alone.
+
+    Args:
+        source: The path of a zip or of an RL Zoo folder, or a zip's content.
+        device: The torch device for the weights.
+
+    Returns:
+        The model, without an env.
     """
     name = "The model" if isinstance(source, bytes) else str(source)
     content = source if isinstance(source, bytes) else read_model(source)

@@ -17,6 +17,7 @@ from coordination._checks import check_count
 from coordination._files import PathLike
 from coordination._observations import stack
 from coordination.policies._actions import actions_of
+from coordination.policies._adapt import is_sb3
 from coordination.policies._draws import is_greedy
 from coordination.policies._protocol import Context, Prediction
 from coordination.policies.sb3._families import Family, QNetwork, SearchedActor, family_of
@@ -26,6 +27,8 @@ from coordination.policies.sb3._own_code import OwnCode, is_stock, overrides, sw
 from coordination.policies.sb3._training_env import (
     frame_stack_of,
     normalizer_of,
+    observation_normalizers,
+    statistics_of,
     unfollowed_wrappers,
 )
 
@@ -181,7 +184,7 @@ class SB3Policy:
         for index, each in enumerate(self._inputs):
             past = [state[1][index] for state in states] if self.frame_stack > 1 else ()
             inputs[each.name], kept = each.prepare(each.select(observations), past)
-            frames.append(kept)
+            frames.append(kept if self.frame_stack > 1 else [None] * len(states))
         if self.has_memory:
             context = replace(context, states=[state[0] for state in states])
         prediction = self._predict(inputs, context)
@@ -232,3 +235,16 @@ class SB3Policy:
                 f"The env's action_masks() has {masks[0].size} entries, but the model has "
                 f"{width} logits. Return one entry for each."
             )
+
+
+def for_vec_env(agent: Any, venv: Any) -> Any:
+    """The agent for the observations of `venv`, which may have normalised them already."""
+    inner = observation_normalizers(venv)
+    if not inner or not (is_sb3(agent) or isinstance(agent, SB3Policy)):
+        return agent
+    if is_sb3(agent):  # Without statistics of its own, it is not to be warned that it lacks them.
+        has_own = isinstance(agent, BaseAlgorithm) and statistics_of(agent) is not None
+        agent = SB3Policy(agent, normalize=has_own)
+    adapted = SB3Policy.__new__(type(agent))  # copy.copy would freeze it, as for a worker.
+    vars(adapted).update(vars(agent), _inputs=[each.behind(inner[0]) for each in agent._inputs])
+    return adapted

@@ -11,35 +11,42 @@ from gymnasium import spaces
 from scipy.special import ndtr
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.vec_env import (
-    VecCheckNan,
-    VecEnvWrapper,
-    VecFrameStack,
-    VecMonitor,
-    VecNormalize,
-    VecTransposeImage,
-    VecVideoRecorder,
-)
+from stable_baselines3.common.vec_env import VecEnvWrapper, VecFrameStack, VecNormalize
 
 from coordination.policies._model_files import CONFIG, STATISTICS, with_members
 from coordination.policies.sb3._inputs import Normalizer
 from coordination.policies.sb3._pickles import load_statistics
 
-_FOLLOWED_OR_HARMLESS = (
-    VecNormalize | VecFrameStack | VecTransposeImage | VecMonitor | VecCheckNan | VecVideoRecorder
-)
+# By name, as a Zoo config gives them. These change neither observations nor actions.
+_HARMLESS = {
+    *("VecMonitor", "VecCheckNan", "VecVideoRecorder", "Monitor", "RecordEpisodeStatistics"),
+    *("RecordVideo", "TimeLimit", "OrderEnforcing", "PassiveEnvChecker"),
+    *("ClipReward", "ClipRewardEnv", "NormalizeReward", "TransformReward"),
+    "VecTransposeImage",  # The shapes tell where it was.
+}
 _FIX = (
     "Use SB3Policy(model, normalize='vec_normalize.pkl'), or normalize=False if the "
     "observations need no normalising."
 )
 
 
-def _wrappers(model: Any) -> list[VecEnvWrapper]:
-    found, env = [], getattr(model, "env", None)
+def _wrappers(env: Any) -> list[VecEnvWrapper]:
+    """Of a VecEnv or of a model's env, from the outside in."""
+    found, env = [], env.env if isinstance(env, BaseAlgorithm) else env
     while isinstance(env, VecEnvWrapper):
         found.append(env)
         env = env.venv
     return found
+
+
+def observation_normalizers(env: Any) -> list[VecNormalize]:
+    """Of a VecEnv or of a model's env, without those that normalise only rewards."""
+    return [each for each in _wrappers(env) if isinstance(each, VecNormalize) and each.norm_obs]
+
+
+def statistics_of(model: BaseAlgorithm) -> VecNormalize | None:
+    """SB3 knows only the outermost VecNormalize, which may be for rewards alone."""
+    return next(iter(observation_normalizers(model)), model.get_vec_normalize_env())
 
 
 def saved_config(model: Any) -> dict[str, Any]:
@@ -49,11 +56,12 @@ def saved_config(model: Any) -> dict[str, Any]:
 
 def unfollowed_wrappers(model: Any) -> list[str]:
     """The names of the wrappers that the model trained under, and that are not applied for it."""
-    names = list(saved_config(model).get("env_wrapper", []))
+    names = [name for name in saved_config(model).get("env_wrapper", []) if name not in _HARMLESS]
     for wrapper in _wrappers(model):
         if type(wrapper).__module__.startswith("coordination."):
             break  # Under a help wrapper, agents see what the wrappers further in have done.
-        if not isinstance(wrapper, _FOLLOWED_OR_HARMLESS):
+        kinds = {kind.__name__ for kind in type(wrapper).__mro__}
+        if kinds.isdisjoint({"VecNormalize", "VecFrameStack", *_HARMLESS}):
             names.append(type(wrapper).__name__)
     return names
 
@@ -76,7 +84,7 @@ def normalizer_of(model: Any, given: Any) -> Normalizer:
         return Normalizer(given if isinstance(given, VecNormalize) else load_statistics(given))
     is_model = isinstance(model, BaseAlgorithm)
     if is_model and model.get_vec_normalize_env() is not None:
-        active = [w for w in _wrappers(model) if isinstance(w, VecNormalize) and w.norm_obs]
+        active = observation_normalizers(model)
         if len(active) > 1:
             raise ValueError("The model's env normalises its observations twice. Do it once.")
         inner = active and active[0] is not model.get_vec_normalize_env()
@@ -118,8 +126,8 @@ def _may_have_been_normalized(model: BaseAlgorithm) -> bool:
 def model_bytes(model: BaseAlgorithm) -> bytes:
     """The model's zip, with the statistics and the frame stack that `load_model` restores."""
     file = io.BytesIO()
-    model.save(file)
-    statistics, frames = model.get_vec_normalize_env(), frame_stack_of(model)
+    model.save(file, exclude=["expert_answers"])
+    statistics, frames = statistics_of(model), frame_stack_of(model)
     if statistics is None and frames == 1:
         return file.getvalue()
     config = {"normalize": statistics is not None and statistics.norm_obs, "frame_stack": frames}

@@ -1,0 +1,141 @@
+"""`imitate`: a model's own weights, from a recording alone."""
+
+from functools import cache, partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from sb3_toys import ACTIONS, Cue, cue_expert, new_model
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+from torch import nn
+
+from coordination import Coordinator, HelpRule, evaluate
+from coordination.training import imitate
+
+CUES = np.eye(3, dtype=np.float32)
+ANSWERS = {
+    "discrete": [2, 0, 1],
+    "shifted": [1, -1, 0],
+    "multi": [[2, 0, 3], [0, 1, 1], [1, 1, 0]],
+    "binary": [[1, 0, 1], [0, 0, 1], [1, 1, 0]],
+    "box": [[-0.5, 0.4], [2.5, 0.1], [1.0, 0.25]],
+}
+QUICK = {"learning_rate": 0.02, "max_updates": 100}
+
+
+def env_of(actions):
+    env = Cue()
+    env.action_space = ACTIONS[actions]
+    return env
+
+
+def recorded(actions, steps, masks=None):
+    """One episode of (observation, answer) pairs. The novice proposes the wrong thing."""
+    space = ACTIONS[actions]
+    width = gym.spaces.flatdim(space)
+    seen = gym.spaces.Box(-np.inf, np.inf, np.shape(steps[0][0]))
+    loop = Coordinator(lambda _: np.zeros(width), HelpRule.always(), seen, space, record=True)
+    loop.reset(seed=0)
+    for row, (observation, answer) in enumerate(steps):
+        loop.decide(observation, action_mask=None if masks is None else masks[row])
+        loop.commit(answer)
+    return loop.episodes
+
+
+@cache
+def lessons(actions):
+    unanswered = [(cue, None) for cue in CUES] * 2
+    return recorded(actions, [*zip(CUES, ANSWERS[actions], strict=True), *unanswered])
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "actions", "settings"),
+    [
+        *[("PPO", actions, {}) for actions in ("discrete", "multi", "binary", "box")],
+        *[(algorithm, "discrete", {}) for algorithm in ("A2C", "TRPO", "DQN", "QRDQN")],
+        *[(algorithm, "box", {}) for algorithm in ("SAC", "TQC", "CrossQ", "TD3", "DDPG")],
+        ("SAC", "box", {"use_sde": True}),
+        ("PPO", "box", {"use_sde": True, "network": {"squash_output": True}}),
+    ],
+)
+def test_each_family_predicts_the_answers(algorithm, actions, settings):
+    model = new_model(algorithm, env_of(actions), **settings)
+    assert imitate(model, lessons(actions), **QUICK) is model
+    ranges = [4, 0.5] if actions == "box" else 1
+    errors = (model.predict(CUES, deterministic=True)[0] - np.array(ANSWERS[actions])) / ranges
+    assert np.abs(errors).max() < 0.1
+
+
+def test_rl_goes_on_from_the_taught_network():
+    model = imitate(new_model("DQN", Cue()), lessons("discrete"), **QUICK)
+    assert model.q_net_target(torch.tensor(CUES)).argmax(dim=1).tolist() == ANSWERS["discrete"]
+
+
+@pytest.mark.parametrize("actions", ANSWERS)
+def test_a_module_acts_on_the_answers_and_keeps_its_mode(actions):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Linear(3, gym.spaces.flatdim(ACTIONS[actions])))
+    generator = torch.get_rng_state()
+    imitate(module, lessons(actions), learning_rate=0.1, max_updates=150)
+    assert module.training and torch.equal(generator, torch.get_rng_state())
+    rule = HelpRule.never().replace(deterministic=True)
+    loop = Coordinator(module, rule, Cue.observation_space, ACTIONS[actions])
+    loop.reset()
+    proposals = [loop.decide(cue).proposal for cue in CUES]
+    np.testing.assert_allclose(proposals, ANSWERS[actions], atol=0.1)
+
+
+@pytest.mark.parametrize("trained", [False, True], ids=["new statistics", "used statistics"])
+def test_raw_observations_go_through_the_models_statistics(trained):
+    venv = VecNormalize(DummyVecEnv([Cue]))
+    if trained:
+        venv.obs_rms.update(1000 + np.vstack([CUES, -CUES]))
+    before, far = venv.obs_rms.mean.copy(), 1000 + CUES
+    model = new_model("PPO", venv)
+    imitate(model, recorded("discrete", [*zip(far, [2, 0, 1], strict=True)]), **QUICK)
+    assert model.predict(venv.normalize_obs(far), deterministic=True)[0].tolist() == [2, 0, 1]
+    assert np.array_equal(before, venv.obs_rms.mean) == trained
+
+
+def test_a_frame_stack_learns_from_the_steps_before_an_answer():
+    steps = [(CUES[0], 1), (CUES[1], None), (CUES[0], 2), (CUES[2], None), (CUES[0], 0)]
+    model = new_model("PPO", VecFrameStack(DummyVecEnv([Cue]), 2))
+    imitate(model, recorded("discrete", steps), **QUICK)
+    stacks = [np.concatenate([before, CUES[0]]) for before in (0 * CUES[0], CUES[1], CUES[2])]
+    assert model.predict(np.array(stacks), deterministic=True)[0].tolist() == [1, 2, 0]
+
+
+def test_an_answer_says_nothing_against_an_action_that_was_illegal():
+    legal = [[True, True, True]] + [[False, True, True]] * 5
+    episodes = recorded("discrete", [(CUES[0], 0)] + [(CUES[0], 1)] * 5, legal)
+    model = imitate(new_model("MaskablePPO", Cue()), episodes, **QUICK)
+    chosen = [model.predict(CUES[0], deterministic=True, action_masks=m)[0] for m in legal[:2]]
+    assert chosen == [0, 1]
+
+
+def test_a_recording_from_evaluate_is_enough_to_act_alone():
+    model = new_model("SAC", Cue(continuous=True))
+    play = partial(evaluate, partial(Cue, continuous=True), model, cue_expert)
+    helped = play(HelpRule.always(), seeds=range(4), record=True)
+    imitate(model, helped.episodes, learning_rate=0.02, max_updates=200)
+    assert play(HelpRule.never(), seeds=range(4, 24)).mean_return > 7
+
+
+@pytest.mark.parametrize(
+    ("make", "episodes", "message"),
+    [
+        (lambda: nn.Linear(3, 3), recorded("discrete", [(CUES[0], None)]), "answered on none"),
+        (lambda: nn.Linear(3, 3), "a.episodes", "Episodes.load"),
+        (lambda: nn.Linear(3, 4), lessons("discrete"), "needs length 3"),
+        (lambda: nn.Linear(3, 3).requires_grad_(False), lessons("discrete"), "Unfreeze"),
+        (lambda: np.sin, lessons("discrete"), "Apprentice"),
+        (lambda: new_model("PPO", Cue()), lessons("box"), "action space"),
+        (lambda: new_model("MaskablePPO", Cue()), lessons("discrete"), "recording has none"),
+        (lambda: new_model("RecurrentPPO", Cue()), lessons("discrete"), "recurrent"),
+        (lambda: new_model("ARS", Cue()), lessons("discrete"), "whole returns"),
+    ],
+)
+def test_what_cannot_be_imitated_is_refused(make, episodes, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        imitate(make(), episodes)
