@@ -11,7 +11,7 @@ from typing import Any
 
 import gymnasium as gym
 import torch
-from stable_baselines3 import PPO, SAC, TD3
+from stable_baselines3 import DQN, PPO, SAC, TD3
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from coordination import HelpRule, VecHelpRequestWrapper, evaluate
@@ -23,8 +23,8 @@ RESULTS = Path(__file__).parent / "results/learn_from_help.json"
 FIRST_TRAINING_SEED = 10**9
 
 
-def make_level(name: str) -> gym.Env:
-    env = make_env(f"MiniGrid-{name}-v1")
+def make_level() -> gym.Env:
+    env = make_env("MiniGrid-MultiRoom-N4-S5-v1")
     reuse_views(env)
     return env
 
@@ -51,27 +51,30 @@ def measured(
 
 
 def multi_room(seed: int, seeds: range) -> list[dict[str, float]]:
-    make = partial(make_level, "MultiRoom-N4-S5")
-    envs, rule = DummyVecEnv([make] * RECIPE_ENVS), HelpRule("max_prob", 0.8)
+    envs, rule = DummyVecEnv([make_level] * RECIPE_ENVS), HelpRule("max_prob", 0.8)
     env = VecHelpRequestWrapper(envs, None, PlannerExpert(), rule)
     model = PPO(env=env, seed=seed, device="cpu", **ppo_recipe(env.observation_space))
-    return measured(model, env, make, [1024, 4096], seeds, deterministic=False)
+    return measured(model, env, make_level, [1024, 4096], seeds, deterministic=False)
 
 
-def pendulum(algorithm: Any, expert: Path, seed: int, seeds: range) -> list[dict[str, float]]:
-    make = partial(gym.make, "Pendulum-v1")
+def control(
+    name: str, algorithm: Any, expert: Path, seed: int, seeds: range
+) -> list[dict[str, float]]:
+    make = partial(gym.make, name)
     greedy = SB3Policy(load_model(expert), deterministic=True)
     env = VecHelpRequestWrapper(DummyVecEnv([make]), None, greedy, HelpRule("random", 0.25))
     settings = {"learning_rate": 1e-3, "batch_size": 64, "buffer_size": 20_000, "train_freq": 4}
     model = algorithm(
         "MlpPolicy", env, seed=seed, device="cpu", policy_kwargs={"net_arch": [64, 64]}, **settings
     )
-    return measured(model, env, make, [3600], seeds, deterministic=True)
+    own = evaluate(make, greedy, greedy, HelpRule.never(), seeds=seeds).mean_return
+    points = measured(model, env, make, [3600], seeds, deterministic=True)
+    return [point | {"expert's return": round(own, 3)} for point in points]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("expert", type=Path, help="the RL Zoo's folder tqc/Pendulum-v1_1")
+    parser.add_argument("zoo", type=Path, help="a copy of the RL Zoo's rl-trained-agents")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="of training")
     parser.add_argument("--first-test-seed", type=int, default=0)
     parser.add_argument("--only", default="", help="run the tasks whose name holds this text")
@@ -81,10 +84,12 @@ def main() -> None:
 
     path, first = options.results, options.first_test_seed
     levels, starts = range(first, first + 200), range(first, first + 100)
+    tqc, dqn = options.zoo / "tqc/Pendulum-v1_1", options.zoo / "dqn/MountainCar-v0_1"
     tasks = {
         "MultiRoom-N4-S5, PPO": partial(multi_room, seeds=levels),
-        "Pendulum, SAC": partial(pendulum, SAC, options.expert, seeds=starts),
-        "Pendulum, TD3": partial(pendulum, TD3, options.expert, seeds=starts),
+        "Pendulum, SAC": partial(control, "Pendulum-v1", SAC, tqc, seeds=starts),
+        "Pendulum, TD3": partial(control, "Pendulum-v1", TD3, tqc, seeds=starts),
+        "MountainCar, DQN": partial(control, "MountainCar-v0", DQN, dqn, seeds=starts),
     }
     runs = json.loads(path.read_text()) if path.exists() else {}
     for name in (name for name in tasks if options.only in name):

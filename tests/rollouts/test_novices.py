@@ -69,7 +69,7 @@ def test_a_steps_calls_overlap_and_an_error_cancels_the_others():
 
 
 class Chunked:
-    """Plans three actions at a time."""
+    """Plans ten actions at a time."""
 
     def __init__(self):
         self.reset()
@@ -78,7 +78,7 @@ class Chunked:
         self.queue = []
 
     def __call__(self, observation):
-        self.queue = self.queue or [leaning(observation)] * 3
+        self.queue = self.queue or [leaning(observation)] * 10
         return self.queue.pop()
 
 
@@ -97,7 +97,7 @@ def test_each_episode_has_its_own_memory(batch_size):
     novice(np.ones(4))
     expected = [played_by_hand(seed) for seed in range(4)]
     assert returns(novice, batch_size=batch_size) == expected != returns(leaning)
-    assert len(novice.queue) == 2
+    assert len(novice.queue) == 9
 
 
 def test_deciding_again_does_not_use_up_the_memory():
@@ -105,12 +105,12 @@ def test_deciding_again_does_not_use_up_the_memory():
     rule = HelpRule.never().replace(deterministic=True)
     episode = Coordinator(Chunked(), rule, env.observation_space, env.action_space).begin()
     proposals = []
-    for angle in (1, -1, -1, -1):
+    for angle in [1] + [-1] * 10:
         for _ in range(2):
             decision = episode.decide([0, 0, angle, 0])
         proposals.append(decision.proposal)
         episode.commit()
-    assert proposals == [1, 1, 1, 0]
+    assert proposals == [1] * 10 + [0]
 
 
 class Locked(Chunked):

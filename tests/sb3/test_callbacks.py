@@ -15,7 +15,13 @@ from sb3_toys import Cue, Drift, cue_expert, drift, drift_model, new_model, opin
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    SubprocVecEnv,
+    VecEnvWrapper,
+    VecFrameStack,
+    VecNormalize,
+)
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from coordination import HelpRequestWrapper, HelpRule, VecHelpRequestWrapper, evaluate
@@ -72,7 +78,7 @@ def return_alone(model, make_env=Cue):
 )
 def test_an_always_helped_learner_learns_only_with_the_callback(algorithm, continuous, settings):
     make_env, returns = partial(Cue, continuous), []
-    for callback in (None, LearnFromHelp(learning_rate=0.02, batch_size=32)):
+    for callback in (None, LearnFromHelp(learning_rate=0.02, max_updates_per_answer=0.3)):
         model, _ = learner(algorithm, HelpRule.always(), make_env, **settings)
         returns.append(return_alone(model.learn(192, callback=callback), make_env))
     assert returns[0] < 5.5 and returns[1] > 7.5
@@ -137,7 +143,7 @@ def test_ppo_trains_on_log_probabilities_that_are_not_stale():
         train()
 
     model.train = checked_train
-    model.learn(192, callback=LearnFromHelp(learning_rate=0.02))
+    model.learn(192, callback=LearnFromHelp(learning_rate=0.02, max_updates_per_answer=0))
     assert len(gaps) == 3 and max(gaps) < 1e-5
 
 
@@ -158,7 +164,7 @@ def test_the_replay_buffer_holds_the_executed_action_whenever_it_is_read(algorit
         train(**settings)
 
     model.train = checked_train
-    model.learn(64, callback=[before, LearnFromHelp(), after])
+    model.learn(64, callback=[before, LearnFromHelp(max_updates_per_answer=0), after])
     assert checks and all(checks)
     assert np.array_equal(before.seen, after.seen)
     assert not np.allclose(after.seen, after.column("executed_action"))
@@ -207,6 +213,8 @@ def test_each_answer_is_kept_with_what_the_expert_saw(algorithm, order, depth, s
         "rewards": partial(VecNormalize, norm_obs=False),
     }
     asked = []
+    if algorithm == "DQN":  # Its buffer takes what the outermost VecNormalize was given.
+        order = sorted(order, key=["stack", "rewards", "normalize"].index)
 
     def outer(env):
         return reduce(lambda env, name: wrappers[name](env), order[:depth], env)
@@ -297,7 +305,9 @@ def test_an_outer_wrapper_that_changes_actions_or_observations_is_noticed():
 def test_batch_norm_takes_a_single_answer_and_keeps_its_statistics():
     network = {"activation_fn": partial(torch.nn.BatchNorm1d, 16)}
     replies = iter([1])
-    model, _ = learner("A2C", HelpRule.always(), expert=lambda _: next(replies, None), network=network)
+    model, _ = learner(
+        "A2C", HelpRule.always(), expert=lambda _: next(replies, None), network=network
+    )
     model.train = lambda: None
     model.learn(1, callback=LearnFromHelp())
     norm = model.policy.mlp_extractor.policy_net[1]
@@ -320,7 +330,7 @@ def single_wrappers(monitor):
 @pytest.mark.parametrize("monitor", [None, "inside", "outside"])
 def test_all_callbacks_work_through_single_wrappers(monitor):
     model, venv = single_wrappers(monitor)
-    imitate = LearnFromHelp(learning_rate=0.02, batch_size=32)
+    imitate = LearnFromHelp(learning_rate=0.02, batch_size=32, max_updates_per_answer=0)
     model.learn(384, callback=[imitate, RefitThreshold(90, every=64), LogHelp()])
     assert return_alone(model) > 7.5
     thresholds = {env.get_wrapper_attr("threshold") for env in venv.envs}
@@ -347,7 +357,7 @@ def test_the_rule_scores_the_distribution_that_the_learner_acts_on(view, outer):
             probs = model.policy.get_distribution(spy.locals["obs_tensor"]).distribution.probs
         return probs.max(dim=1).values.numpy()
 
-    model.learn(128, callback=[LearnFromHelp(), spy := Spy(max_prob)])
+    model.learn(128, callback=[LearnFromHelp(max_updates_per_answer=0), spy := Spy(max_prob)])
     np.testing.assert_allclose(spy.column("confidence"), spy.seen, atol=1e-5)
 
 

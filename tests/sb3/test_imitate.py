@@ -21,7 +21,7 @@ ANSWERS = {
     "binary": [[1, 0, 1], [0, 0, 1], [1, 1, 0]],
     "box": [[-0.5, 0.4], [2.5, 0.1], [1.0, 0.25]],
 }
-QUICK = {"learning_rate": 0.02, "max_updates": 100}
+QUICK = {"learning_rate": 0.02, "max_updates": 80}
 
 
 def env_of(actions):

@@ -1,5 +1,8 @@
 """Each agent gets the observations that it was trained on."""
 
+import warnings
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -10,7 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 
 from coordination import HelpRequestWrapper, HelpRule, VecHelpRequestWrapper, explore
 from coordination.minigrid import make_env as make_minigrid
-from coordination.policies import Ensemble, SB3Policy, load_model
+from coordination.policies import Ensemble, SB3Policy, load_model, model_bytes
 
 LAYERS = {
     "normalize": VecNormalize,

@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from sb3_toys import Drift, drift, drift_model
+from sb3_toys import Drift, drift, drift_model, new_model, opinionated
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 from torch import nn
 from torch.distributions import Categorical, Normal
 
-from coordination import explore
+from coordination import Coordinator, HelpRule, explore
 from coordination.policies import FixedBatch, Prediction, TorchPolicy
 
 close = np.testing.assert_allclose
@@ -142,17 +143,47 @@ def test_a_cleanrl_agent_shows_its_distribution_features_and_value(agent_class, 
         close(pool.std, np.tile([0.3, 0.1], (len(pool), 1)))
 
 
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.actor = nn.LSTM(4, 8), nn.Linear(8, 3)
+
+    def get_action_and_value(self, x, lstm_state, done, action_mask):
+        hidden, lstm_state = self.lstm(x[None], lstm_state)
+        logits = torch.where(action_mask, self.actor(hidden[0]), -1e8)
+        return Categorical(logits=logits).sample(), None, None, hidden[0, :, 0], lstm_state
+
+
+def hooked():
+    """The hook sends it through its own `predict`, and so through SB3's one distribution."""
+    model = opinionated(new_model("RecurrentPPO", Drift()))
+    model.policy.register_forward_hook(lambda *_: None)
+    return model
+
+
+def stacked():
+    return opinionated(new_model("PPO", VecFrameStack(DummyVecEnv([Drift]), 3)))
+
+
+@pytest.mark.parametrize("make", [Recurrent, hooked, stacked, lambda: drift_model("RecurrentPPO")])
+def test_a_memory_survives_being_saved_at_each_step_on_any_thread(make):
+    env = Drift()
+    loop = Coordinator(make(), HelpRule("margin", 0.1), env.observation_space, env.action_space)
+
+    def confidences(seed, saves=True):
+        episode, found = loop.begin(seed), []
+        for observation in np.random.default_rng(seed).normal(size=(6, 4)).astype("f"):
+            episode.decide(observation, action_mask=[True] * 3)
+            episode = loop.resume(episode.save()) if saves else episode
+            found.append(episode.commit()["confidence"])
+        return found
+
+    with ThreadPoolExecutor(4) as threads:
+        together = list(threads.map(confidences, range(4)))
+    assert together == [confidences(seed, saves=False) for seed in range(4)]
+
+
 def test_a_cleanrl_agent_gets_its_masks_and_its_memory():
-    class Recurrent(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.lstm, self.actor = nn.LSTM(4, 8), nn.Linear(8, 3)
-
-        def get_action_and_value(self, x, lstm_state, done, action_mask):
-            hidden, lstm_state = self.lstm(x[None], lstm_state)
-            logits = torch.where(action_mask, self.actor(hidden[0]), -1e8)
-            return Categorical(logits=logits).sample(), None, None, hidden[0, :, 0], lstm_state
-
     agent = Recurrent().requires_grad_(False)
     pool = explore(Drift, agent, seeds=range(3))
     for episode in range(3):

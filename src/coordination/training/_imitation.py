@@ -223,7 +223,7 @@ def _check_output(student: Any, episodes: Episodes, first: Lesson) -> None:
 
 
 def _recorded_lessons(episodes: Episodes, frames: int) -> list[Lesson]:
-    masks = getattr(episodes, "action_masks", None)
+    masks = episodes.action_masks
     return [
         lesson(
             [

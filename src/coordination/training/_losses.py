@@ -87,7 +87,9 @@ def _likelihood(
     policy = student.network
     space = policy.action_space
     if isinstance(space, spaces.Box) and policy.squash_output:
-        actions, space = _scaled(actions, space), spaces.Box(-1, 1, space.shape)
+        # An answer on a bound would lie at infinity before the tanh, and drown the others.
+        actions = _scaled(actions, space).clamp(_DISTANCE - 1, 1 - _DISTANCE)
+        space = spaces.Box(-1, 1, space.shape)
     options = {"action_masks": masks} if student.needs_action_masks else {}
     distribution = policy.get_distribution(inputs, **options)
     loss = -distribution.log_prob(_as_sampled(actions, space)).mean()

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -86,7 +87,8 @@ class SB3Policy:
         self.deterministic = greedy if deterministic is None else bool(deterministic)
         self.has_memory = self.frame_stack > 1 or hasattr(policy, "lstm_actor")
         self.needs_action_masks = any("Maskable" in each.__name__ for each in type(policy).__mro__)
-        self._forward: Family | OwnCode | None = None
+        #: The way to run the model, and one that it has yet to be compared with.
+        self._ways: tuple[Family | OwnCode, OwnCode | None] | None = None
 
     @property
     def modules(self) -> list[Any]:
@@ -100,7 +102,7 @@ class SB3Policy:
             agent = copy.copy(agent)
             heavy = "env _vec_normalize_env replay_buffer rollout_buffer _logger expert_answers"
             vars(agent).update(dict.fromkeys(heavy.split()))
-        return vars(self) | {"_agent": agent, "_forward": None}
+        return vars(self) | {"_agent": agent, "_ways": None}
 
     def check(self, env: Any) -> None:
         """Refuse an env whose spaces do not fit the model, and warn of wrappers that it lacks.
@@ -108,7 +110,7 @@ class SB3Policy:
         Args:
             env: An env, or anything with its two spaces.
         """
-        self._forward = None  # Each run looks at the model afresh, for new layers or hooks.
+        self._ways = self._set_up()  # Each run looks at the model afresh, for new layers or hooks.
         for each in self._inputs:
             each.select(env.observation_space)
         ours, theirs = self._actions, actions_of(env.action_space)
@@ -198,24 +200,23 @@ class SB3Policy:
             self._check_masks(context.action_masks)
         elif context.action_masks is not None:  # They are for another member of an ensemble.
             context = replace(context, action_masks=None)
-        if (forward := self._forward) is None:
-            forward = self._forward = self._choose_forward(inputs, context)
-        return self._run(forward, inputs, context)
+        forward, own = self._ways or self._set_up()
+        prediction = self._run(forward, inputs, context)
+        output = prediction.mean if prediction.logits is None else prediction.logits
+        # NaN is refused later, with a clearer message.
+        is_sound = own is not None and output is not None and not np.isnan(output).any()
+        if own and is_sound and not is_greedy(prediction, self._actions, own.act(inputs, context)):
+            forward, prediction = own, own.predict(inputs, context)
+        self._ways = forward, None
+        return prediction
 
-    def _choose_forward(self, inputs: Inputs, context: Context) -> Family | OwnCode:
-        """The family's quick pass, if the policy is stock and agrees with it on this batch."""
+    def _set_up(self) -> tuple[Family | OwnCode, OwnCode | None]:
+        """A stock policy gets its family's quick pass, if the two agree on the first batch."""
         own = OwnCode(self.network, self._agent, self._batch_invariant)
-        if self._agent is not self.network or not is_stock(self.network):
-            return own
-        try:
-            family = self._family(self.network, self._batch_invariant)
-        except (AttributeError, ValueError):  # Its networks are laid out in another way.
-            return own
-        quick = self._run(family, inputs, context)
-        output = quick.mean if quick.logits is None else quick.logits
-        if output is None or np.isnan(output).any():  # Refused later, with a clearer message.
-            return family
-        return family if is_greedy(quick, self._actions, own.act(inputs, context)) else own
+        if self._agent is self.network and is_stock(self.network):
+            with suppress(AttributeError, ValueError):  # Its networks are laid out in another way.
+                return self._family(self.network, self._batch_invariant), own
+        return own, None
 
     def _run(self, forward: Family | OwnCode, inputs: Inputs, context: Context) -> Prediction:
         prediction = forward.predict(inputs, context)
