@@ -132,14 +132,23 @@ def explore(
 
     Args:
         make_env: A Gymnasium id, or a function that makes an env or a vector env.
-        temperature: Divides the logits that actions are drawn from. The pool keeps raw logits.
+        novice: An SB3 model, a torch module, a function of one observation, or a `Policy`.
+        seeds: One for each episode, such as `range(256)`.
+        temperature: Divides the logits that actions are drawn from, so above 1 the novice strays
+            more. The pool keeps the raw logits.
         deterministic: Whether the novice acts greedily; by default, as its policy does. The pool
             and the rules calibrated on it record this, so validation and test use the same mode.
         max_states: Keep a uniform sample of at most this many states. By default, as many as fit
             in 250 MB.
-        keep_observations: False saves the memory that images take.
+        keep_observations: False saves the memory that images take, but then no score can be
+            fitted on observations.
         success_return: Count an episode as a success if its return is at least this, for scores
-            that learn from successes. By default `info["is_success"]` tells, or a positive return.
+            that learn from successes. By default the last `info["is_success"]` or
+            `info["success"]` tells, or else a positive return.
+        **options: How the episodes are played; see `RunOptions`.
+
+    Returns:
+        The states, with what the novice made of each. `calibrate` fits scores on them.
     """
     with Rollouts(make_env, novice, None, options, label="Exploring") as rollouts:
         pool, _ = explore_in(
