@@ -146,7 +146,7 @@ def own_step_limit(env: Any) -> int:
     """The longest episode that an env or a vector env says it allows, or 0."""
     base = env.unwrapped
     spec = getattr(base, "spec", None)
-    owners = [base] if is_vector_env(env) else layers_of(env)
+    owners: list[Any] = [base] if is_vector_env(env) else layers_of(env)
     owners.append(getattr(spec, "config", None))  # EnvPool's.
     limits = [getattr(owner, name, None) for owner in owners for name in _STEP_LIMITS]
     is_ale = hasattr(base, "ale")
@@ -156,8 +156,9 @@ def own_step_limit(env: Any) -> int:
             if all(call("has_wrapper_attr", name)):
                 limits += call("get_wrapper_attr", name)
         is_ale = any(call("has_wrapper_attr", "ale"))
-    if found := [int(n) for n in limits if isinstance(n, numbers.Real) and 0 < float(n) < _ENDLESS]:
-        return max(found)
+    stated = [float(limit) for limit in limits if isinstance(limit, numbers.Real)]
+    if found := [limit for limit in stated if 0 < limit < _ENDLESS]:
+        return int(max(found))
     if is_ale:  # A step takes at least one frame.
         return getattr(spec, "kwargs", {}).get("max_num_frames_per_episode") or _ALE_FRAME_LIMIT
     return 0

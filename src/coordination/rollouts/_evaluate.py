@@ -122,7 +122,9 @@ class Evaluation:
     def _repr_html_(self) -> str:
         names = ("mean_return", "mean_env_return", "help_rate", "success_rate")
         means = {name: getattr(self, name) for name in names}
-        return html_table(f"An evaluation of {len(self.seeds)} episodes{self._unanswered()}.", [means])
+        return html_table(
+            f"An evaluation of {len(self.seeds)} episodes{self._unanswered()}.", [means]
+        )
 
     def __repr__(self) -> str:
         return (
