@@ -1,6 +1,6 @@
 # The second suite, without MiniGrid. It needs the box2d extra.
 # coordination benchmark configs/control.yaml --out runs/control --workers 2
-# The learning rule needs more episodes: run it with `episodes: 256` and `methods: [learning]`.
+# Learning in the test needs more: run `methods: [learning, apprentice]` with `episodes: 256`.
 seeds: [0, 1, 2]
 episodes: 64
 validation: ["true", simulated]
@@ -12,6 +12,10 @@ methods:
   - auto
   - {label: auto-500, score: auto, max_expert_calls: 500, validation: true}
   - {label: auto-5000, score: auto, max_expert_calls: 5000, validation: true}
+  - {label: teach-1000, score: teach, max_expert_calls: 1000, validation: true}
+  - {label: teach-2500, score: teach, max_expert_calls: 2500, validation: true}
+  - {label: teach-5000, score: teach, max_expert_calls: 5000, validation: true}
+  - {label: dagger-5000, score: dagger, max_expert_calls: 5000, validation: true}
   - {score: random, validation: true}
   - {score: max_prob, validation: true}
   - {score: wait, validation: true}

@@ -10,6 +10,7 @@ methods:
   - ceiling
   - auto
   - {label: auto-1000, score: auto, max_expert_calls: 1000, validation: true}
+  - {label: teach-1000, score: teach, max_expert_calls: 1000, validation: true}
   - {score: learning, validation: true}
   - {score: random, validation: true}
   - {score: max_prob, validation: true}

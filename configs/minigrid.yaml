@@ -11,7 +11,12 @@ methods:
   - {label: auto-100, score: auto, max_expert_calls: 100, validation: true}
   - {label: auto-300, score: auto, max_expert_calls: 300, validation: true}
   - {label: auto-1000, score: auto, max_expert_calls: 1000, validation: true}
+  - {label: teach-250, score: teach, max_expert_calls: 250, validation: true}
+  - {label: teach-500, score: teach, max_expert_calls: 500, validation: true}
+  - {label: teach-1000, score: teach, max_expert_calls: 1000, validation: true}
+  - {label: dagger-1000, score: dagger, max_expert_calls: 1000, validation: true}
   - {score: learning, validation: true}
+  - {score: apprentice, validation: true}
   - {score: random, validation: true}
   - {score: max_prob, validation: true}
   - {score: wait, validation: true}

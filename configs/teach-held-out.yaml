@@ -3,7 +3,14 @@
 seeds: [0, 1, 2]
 episodes: 256
 validation: "true"
-methods: [novice, expert]
+methods:
+  - novice
+  - expert
+  - {label: auto-5000, score: auto, max_expert_calls: 5000}
+  - {label: teach-5000, score: teach, max_expert_calls: 5000}
+  - {label: dagger-5000, score: dagger, max_expert_calls: 5000}
+  - learning
+  - apprentice
 hyperparameters: {n_steps: 128, batch_size: 256, n_epochs: 6, learning_rate: 0.002, gamma: 0.9}
 tasks:
   # Box actions.

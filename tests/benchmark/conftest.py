@@ -37,6 +37,6 @@ def write_config():
 @pytest.fixture
 def no_figures(monkeypatch):
     """Drawing takes longer than these tiny runs do."""
-    monkeypatch.setattr(_page, "_saved", lambda *_, **__: "data:,")
-    for name in ("curves_figure", "confidence_figure", "leaderboard_figure"):
-        monkeypatch.setattr(_page._figures, name, lambda *_: None)
+    monkeypatch.setattr(_page, "_saved", lambda *_, **__: "a figure")
+    for name in ("curves", "confidence", "leaderboard", "spending", "answers"):
+        monkeypatch.setattr(_page._figures, f"{name}_figure", lambda *_: None)

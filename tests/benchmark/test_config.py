@@ -8,6 +8,7 @@ import yaml
 
 from coordination.benchmark import run_benchmark
 from coordination.benchmark._config import Config, TaskConfig, read_config
+from coordination.benchmark._fields import fit_signature
 from coordination.benchmark._plan import TaskPlan
 from coordination.benchmark._store import RunFolder
 from coordination.benchmark._tasks import resolve_tasks
@@ -172,6 +173,10 @@ def test_a_bad_config_is_refused_before_any_work(tmp_path, content, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         run_benchmark(path, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_keywords_reach_a_class_without_a_signature():
+    assert fit_signature({"size": [1, 2]}, dict) == {"size": [1, 2]}
 
 
 def test_seed_ranges_may_touch(tmp_path):

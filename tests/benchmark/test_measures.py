@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from coordination.benchmark import run_benchmark
 from coordination.benchmark._results import Played, Results, Returns, TaskResults
@@ -23,7 +24,7 @@ def played(env_returns, requests=0, cost=1.0, **metadata):
     return Played(ALPHAS, returns, [metadata], *episodes)
 
 
-def statistics(*tasks):
+def statistics(*tasks, novices=()):
     """Each task is its methods' results, and its floor under the key "random_return"."""
     built = []
     for number, methods in enumerate(tasks):
@@ -35,7 +36,7 @@ def statistics(*tasks):
         results = {("true", method): each for method, each in methods.items()}
         config = {"name": str(number), "methods": list(methods)}
         notes = {key: [] for key in results}
-        built.append(TaskResults(config, reference, results, notes, None, None, None))
+        built.append(TaskResults(config, reference, results, notes, None, None, None, novices))
     return Statistics(Results({"validation": ["true"]}, {}, built))
 
 
@@ -54,6 +55,17 @@ def test_a_task_with_large_returns_does_not_decide_the_leaderboard():
     assert by_method(board, "mean") == pytest.approx({"expert": 1, "a": 0.7, "b": 0.35})
     gap = next(r for r in found.differences() if (r["method"], r["baseline"]) == ("a", "b"))
     assert (gap["difference"], gap["relative_difference"]) == pytest.approx((-4.6, 0.35))
+
+
+def test_tasks_that_share_their_novices_are_not_counted_as_independent():
+    by_novice = np.array([0.2, 0.5, 0.8])
+    returns = Returns(ALPHAS, np.tile(by_novice[:, None, None], (1, 2, 4)), [{}] * 3)
+    tasks = [{"expert": played([1] * 4), "a": returns} for _ in range(2)]
+    row = statistics(*tasks, novices=("x", "y", "z")).aggregate()[1]
+    # The same three numbers twice are still three numbers.
+    expected = stats.ttest_1samp(by_novice, 0).confidence_interval()
+    assert (row["ci_low"], row["ci_high"]) == pytest.approx(expected)
+    assert statistics(*tasks).aggregate()[1]["ci_high"] < expected.high - 0.3
 
 
 def test_negative_returns_count_from_random_actions():

@@ -9,7 +9,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
-from coordination import HelpRule, calibrate, evaluate, explore
+from coordination import Apprentice, HelpRule, calibrate, evaluate, explore
 from coordination.benchmark import run_benchmark
 from coordination.benchmark._store import RunFolder
 from coordination.policies import SB3Policy
@@ -138,6 +138,31 @@ def test_the_learning_rule_is_what_evaluate_plays(run, tmp_path):
     played = evaluate(*team, HelpRule.learning(), cost=0.2, seeds=range(20_000, 20_024))
     requests = stored(tmp_path / "out", "learning").arrays["requests"]
     assert requests[1].tolist() == played.requests.tolist()
+
+
+def test_the_apprentice_is_what_evaluate_plays(run, tmp_path):
+    run(methods=["apprentice"], episodes=12, alphas=[0, 1])
+    team = lambda: toy.Corridor(5), Apprentice(toy.novice), toy.expert
+    played = evaluate(*team, HelpRule.learning(), cost=0.2, seeds=range(20_000, 20_012))
+    requests = stored(tmp_path / "out", "apprentice").arrays["requests"]
+    assert requests[1].tolist() == played.requests.tolist()
+
+
+def test_a_taught_novice_passes_every_rule_for_the_untaught_one(run, tmp_path):
+    capped = [{"label": f"{s}-60", "score": s, "max_expert_calls": 60} for s in ("teach", "dagger")]
+    # Its seeds must stop short of the test's.
+    rows = run(methods=capped, first_seeds={"validation": 100, "test": 140})
+    for row in rows.values():
+        assert 0 < row["expert_calls"] <= 60 and row["env_steps"] > 0
+        assert row["auc"] > 0.85  # No rule for the untaught novice earns over 0.8.
+    assert rows["dagger-60"]["help_rate"] == 0
+    assert "may pass the ceiling" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_label_that_became_a_methods_name_is_still_a_label(run):
+    assert run(methods=[{"label": "dagger", "score": "max_logit"}])["dagger"][
+        "auc"
+    ] == pytest.approx(0.8)
 
 
 def test_a_cap_on_expert_calls_holds(run, tmp_path):

@@ -7,9 +7,20 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from coordination.benchmark import build_report, run_benchmark
+from coordination.benchmark import _figures, _methods, _page, build_report, run_benchmark
 
-SAVED_RUN = Path(__file__).parents[1] / "data" / "run-v1"
+DATA = Path(__file__).parents[1] / "data"
+SAVED_RUN = DATA / "run-v1"
+
+
+def words(result, start="<body>", end="</body>"):
+    """The text of a part of the page."""
+    part = result.report.read_text(encoding="utf-8").partition(start)[2].partition(end)[0]
+    return " ".join(
+        html.unescape(
+            re.sub(r"</?(b|a|span)\b[^>]*>|(<[^>]*>)", lambda m: " " * bool(m[2]), part)
+        ).split()
+    )
 
 
 def test_a_saved_run_of_the_first_format_still_opens(tmp_path):
@@ -24,6 +35,68 @@ def test_a_saved_run_of_the_first_format_still_opens(tmp_path):
         "data:image/gif",
     }
     assert (out / "figures" / "task-1-corridor-returns.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_saved_run_of_the_second_release_still_opens(tmp_path, no_figures):
+    page = words(build_report(shutil.copytree(DATA / "second-release" / "run", tmp_path / "run")))
+    assert "With the real expert, max_logit did best: a mean AUC of 0.980." in page
+    assert "pays in the test" in page
+
+
+def test_labels_keep_their_meaning_and_the_boards_say_what_is_so(
+    tmp_path, write_config, no_figures
+):
+    methods = [{"label": "top", "score": "max_logit"}, {"label": "dice", "score": "random"}]
+    config = write_config(tmp_path, methods=[*methods, "learning", "ceiling"], seeds=[0, 1])
+    result = run_benchmark(config, tmp_path / "out")
+    page = words(result)
+    assert "With the real expert, top did best: a mean AUC of 0.800. It took" in page
+    assert "Under simulated validation, top did best: a mean AUC of 0.700. It took no" in page
+    assert "minus dice minus best logit score" in page and "favours it: top." in page
+    assert "top (max_logit): a logit score: the largest of the logits" in page
+    (gap,) = {
+        r["difference"]
+        for r in result.differences
+        if (r["method"], r["baseline"]) == ("top", "best logit score")
+    }
+    assert gap == 0
+    assert "learning" in words(result, "<h3>With the real expert", "<h3>")
+    assert "learning" not in words(result, "<h3>Simulated validation", "<h3>")
+    assert "with one novice a task" in page and "The 2 seeds have only one novice" in page
+    assert "Most test levels are validation levels too" in page
+
+
+def test_a_failed_task_leaves_the_others_figures_and_says_why(
+    tmp_path, write_config, no_figures, monkeypatch
+):
+    drawn = []
+    monkeypatch.setattr(_page, "_saved", lambda _, stem, *__, **___: drawn.append(stem))
+    methods = ["max_logit", {"label": "capped", "score": "max_logit", "max_expert_calls": 3}]
+    broken = {"name": "broken", "expert": "toy:absent_expert"}
+    result = run_benchmark(
+        write_config(tmp_path, {}, broken, methods=methods, validation="true"), tmp_path / "out"
+    )
+    assert {"leaderboard", "leaderboard-calls"} <= set(drawn)
+    assert "max_logit did best: a mean AUC of 0.800 on 1 of the 2 tasks" in words(result).replace(
+        ", level with capped", ""
+    )
+    section = words(result, 'id="task-2">', "<h2")
+    assert section.count("Out to lunch") == 1 and "Failed." not in section
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(0.0004, "+0.0004"), (-3e-5, "\u22123e\u221205"), (0.018, "+0.018"), (0.0, "0.000")],
+)
+def test_a_difference_shows_its_sign(value, text):
+    assert _page._figure_text(value, signed=True) == text
+
+
+def test_every_method_is_defined_and_has_its_own_colour(tmp_path):
+    meaning = _page._environment().get_template("glossary.html").module.meaning
+    assert not [name for name in _methods._BUILT_IN if "your own" in meaning(name)]
+    styles = _figures.Styles({name: name for name in _methods._BUILT_IN})
+    assert len({style["color"] for style in styles.lines.values()}) == len(_methods._BUILT_IN)
 
 
 def test_a_folder_that_is_no_run_is_named_and_left_alone(tmp_path):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from coordination.benchmark import build_report, run_benchmark
+from coordination.benchmark import _plan, build_report, run_benchmark
 from coordination.benchmark._config import read_config
 from coordination.benchmark._plan import TaskPlan
 from coordination.benchmark._store import RunFolder
@@ -89,6 +89,45 @@ def test_a_damaged_unit_is_made_again(tmp_path, write_config):
     assert "Run the benchmark again" in build_report(out).failures["corridor"]
     again = run_benchmark(config, out)
     assert (again.units_made, again.summary) == (1, first.summary)
+
+
+def test_a_run_that_stops_early_reports_its_whole_seeds(tmp_path, write_config, monkeypatch):
+    tasks = {"action_noise": 0.2}, {"name": "second"}
+    settings = {"validation": "true", "methods": ["max_logit", "toy:early"]}
+    save, saved = RunFolder.save_artifact, []
+
+    def save_until_the_second_seed(folder, name, artifact):
+        saved.append(name.partition("-")[0])
+        if saved.count("max_logit") == 3:
+            raise KeyboardInterrupt
+        save(folder, name, artifact)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(RunFolder, "save_artifact", save_until_the_second_seed)
+        run_benchmark(write_config(tmp_path, *tasks, seeds=[5, 2], **settings), tmp_path / "out")
+    stopped = build_report(tmp_path / "out")
+    assert "without seed 2" in stopped.failures["second"]
+    whole = run_benchmark(write_config(tmp_path, *tasks, seeds=[5], **settings), tmp_path / "out")
+    assert stopped.summary == whole.summary and None not in [row["auc"] for row in whole.summary]
+
+
+def test_novices_come_from_an_earlier_run_if_they_were_trained_alike(
+    tmp_path, write_config, monkeypatch
+):
+    task = {"novice": None, "weaker": None, "train_steps": 32}
+    task["hyperparameters"] = {"n_steps": 32, "batch_size": 32, "envs": 1, "n_epochs": 1}
+    settings = {"validation": "true", "methods": ["novice"]}
+    first = run_benchmark(write_config(tmp_path, task, **settings), tmp_path / "first")
+    monkeypatch.setattr(_plan, "library_digest", lambda **_: "an upgrade")
+    monkeypatch.setattr(_plan, "train_models", lambda *_: 1 / 0)
+    other = task | {"name": "other", "train_env_kwargs": {"length": 2}}
+    config = write_config(tmp_path, task, other, **settings)
+    second = run_benchmark(config, tmp_path / "second", novices_from=tmp_path / "first")
+    assert second.novices == first.novices
+    assert list(second.failures) == ["other"] and "training with seed 0" in second.failures["other"]
+    with pytest.raises(FileNotFoundError, match="not a run folder"):
+        run_benchmark(config, tmp_path / "third", novices_from=tmp_path)
+    assert not (tmp_path / "third").exists()
 
 
 @pytest.mark.parametrize("name", ["summary.csv", "report.html", "figures/leaderboard.png", "units"])

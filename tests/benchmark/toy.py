@@ -49,6 +49,10 @@ def clumsy_expert(observation):
     return int(observation[1]) if observation[0] != 1 else 1 - int(observation[1])
 
 
+def absent_expert(observation):
+    raise ConnectionError("Out to lunch.")
+
+
 def _certain(action, logit):
     return np.where(np.arange(2) == action, logit, -np.inf)
 

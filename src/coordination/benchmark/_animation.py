@@ -24,7 +24,7 @@ _FRAME_MS, _LAST_FRAME_MS = 180, 1500
 
 
 def record_episode(
-    task: Task, novice: Any, rules: list[HelpRule], outcomes: Outcomes
+    task: Task, novices: list[Any], rules: list[HelpRule], outcomes: Outcomes
 ) -> tuple[dict[str, Any] | None, dict[str, np.ndarray]]:
     """The first test level on which both act, at the alpha nearest the middle that has one."""
     shared = (outcomes.requests > 0) & (outcomes.requests < outcomes.lengths)
@@ -38,7 +38,7 @@ def record_episode(
     if not isinstance(env, gym.Env):  # A vector env cannot play one level by itself.
         env.close()
         return None, {}
-    env = HelpRequestWrapper(env, novice, task.open_expert(), rule)
+    env = HelpRequestWrapper(env, novices[row], task.open_expert(), rule)
     infos = []
     with closing(env):
         env.reset(seed=level)
@@ -126,8 +126,9 @@ def _gif(task: Task, artifact: Artifact) -> bytes:
 
 def animate(task: Task, validation: str, artifacts: dict[str, Artifact]) -> list[Artifact]:
     """GIFs of "auto" and of a logit score, or else of the first methods that have an example."""
+    kinds = {method.name: method.score for method in task.config.methods}
     methods = [method for method, artifact in artifacts.items() if artifact.metadata.get("example")]
-    methods.sort(key=lambda method: (method != "auto", method not in LOGIT_SCORES))
+    methods.sort(key=lambda method: (kinds[method] != "auto", kinds[method] not in LOGIT_SCORES))
     methods = methods[:_MOST_ANIMATIONS]
     examples = [
         {"method": m, "validation": validation} | artifacts[m].metadata["example"] for m in methods

@@ -1,14 +1,26 @@
 """Choosing each method's rule at every alpha, and testing those rules."""
 
+import itertools
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from coordination._prices import Prices
+
+# TMP from coordination.apprentice import Apprentice
 from coordination.benchmark._animation import record_episode
 from coordination.benchmark._jobs import noting_warnings
-from coordination.benchmark._methods import ALONE, LEARNING, POSTERIORS, SKYLINE, Method
+from coordination.benchmark._methods import (
+    ALONE,
+    LEARNERS,
+    POSTERIORS,
+    SKYLINE,
+    TEACHERS,
+    USUAL_CAP,
+    Method,
+)
 from coordination.benchmark._reference import costs_from
 from coordination.benchmark._shipping import Payload
 from coordination.benchmark._store import Artifact
@@ -17,8 +29,11 @@ from coordination.benchmark._training import train_skyline
 from coordination.calibration import PERCENTILES, Calibration, calibrate, calibrate_simulated
 from coordination.policies import Ensemble, Laplace, MCDropout
 from coordination.rollouts import Outcomes, Pool, Rollouts, explore
-from coordination.rules import LEARNED_SCORES, ConstantScoreError, HelpRule, fit_score
+from coordination.rules import LEARNED_SCORES, ConstantScoreError, HelpRule, fit_score, make_score
 
+# TMP from coordination.teaching import dagger, teach
+
+_TEACHING_LEVELS = 1000
 _STORED = ("env_returns", "requests", "switches", "lengths", "successes")
 _PRICES = ("priced_requests", "prices")
 _NO_WEAKER = "Training was too short for a weaker checkpoint, so the novice stood in for it."
@@ -28,11 +43,12 @@ _NEEDS_EXPERT = "It learns from the expert's answers, which simulated validation
 
 @dataclass
 class _Choice:
-    """A method's rule for each alpha. One that is skipped has none."""
+    """A method's rule for each alpha, and its novice if it taught one. A skipped one has none."""
 
     rules: list[HelpRule] = field(default_factory=list)
     metadata: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    novices: list[Any] = field(default_factory=list)
 
 
 @dataclass
@@ -55,10 +71,13 @@ class Experiment:
         notes: list[str] = []
         with noting_warnings(notes):
             novice = self._agent([member[0] for member in self.members])
+            started = time.process_time()
             choices = self._choose(novice, notes)
+            chosen = time.process_time()
             arrays = self._test(novice, choices)
+        job = {"tuning_seconds": chosen - started, "test_seconds": time.process_time() - chosen}
         return [
-            Artifact(choice.metadata | {"notes": [*dict.fromkeys(choice.notes + notes)]}, own)
+            Artifact(choice.metadata | job | {"notes": [*dict.fromkeys(choice.notes + notes)]}, own)
             for choice, own in zip(choices, arrays, strict=True)
         ]
 
@@ -85,15 +104,40 @@ class Experiment:
             rules = {"novice": HelpRule.never(), "expert": HelpRule.always()}
             metadata = nothing_spent | {"train_return": float(self._explore(novice).returns.mean())}
             return [_Choice([rules[m.score]] * count, dict(metadata)) for m in self.methods]
-        if first.score == LEARNING:
+        if first.score in LEARNERS:
             rule = HelpRule.learning(**first.settings)
             return [_Choice([rule] * count, nothing_spent)]
+        if first.score in TEACHERS:
+            return [self._teach(novice)]
         if first.score == SKYLINE:
             assert self.true_costs is not None
             return [
                 _Choice(*train_skyline(self.task, novice, self.true_costs["validation"], self.seed))
             ]
         return self._calibrate(novice, notes)
+
+    def _teach(self, novice: Any) -> _Choice:
+        """Once, at the middle price. As for `calibrate`, the other prices cost no more calls."""
+        task, method = self.task, self.methods[0]
+        assert self.true_costs is not None
+        costs, first = self.true_costs["validation"], task.levels["validation"].start
+        stop = first + max(_TEACHING_LEVELS, len(task.levels["validation"]))
+        if task.levels["test"].start > first:
+            stop = min(stop, task.levels["test"].start)
+        settings = {"max_expert_calls": USUAL_CAP, "seeds": range(first, stop)} | method.settings
+        if method.score == "teach":
+            settings["cost"], settings["switch_cost"] = (
+                costs[len(costs) // 2],
+                task.config.switch_cost,
+            )
+            settings["success_return"] = task.config.success_return
+        teacher: Any = teach if method.score == "teach" else dagger
+        taught = teacher(
+            task.test_env.open(), novice, task.open_expert(), **settings, **task.run_options
+        )
+        priced = [taught.at_cost(cost) for cost in costs]
+        spent = {"expert_calls": taught.expert_calls, "env_steps": taught.env_steps}
+        return _Choice([each.rule for each in priced], spent, [], [each.novice for each in priced])
 
     def _keywords(self, method: Method, pool: Pool) -> dict[str, Any]:
         if method.is_users:
@@ -150,32 +194,46 @@ class Experiment:
         for keywords, choice in usable:
             whole = together or tune(keywords, choice.notes)
             tuned = whole.only(keywords["score"]) if together else whole
-            choice.rules = [tuned.at_cost(cost).rule for cost in costs]
+            choice.rules = [tuned.at_cost(cost, price_factor=1).rule for cost in costs]
             choice.metadata = {"expert_calls": whole.expert_calls, "env_steps": whole.env_steps}
             if together:
                 choice.metadata["shared_by"] = len(names)
         return choices
 
-    def _play(self, novice: Any, rules: list[HelpRule], **costs: float) -> Outcomes:
+    def _play(self, novice: Any, rules: list[HelpRule], **options: Any) -> Outcomes:
         task = self.task
         make_env, expert = task.test_env.open(), task.open_expert()
         with Rollouts(make_env, novice, expert, task.run_options) as rollouts:
-            return rollouts.play(rules, list(task.levels["test"]), prices=Prices(**costs))
+            return rollouts.play(rules, list(task.levels["test"]), **options)
+
+    def _play_learner(self, novice: Any, rule: HelpRule) -> Outcomes:
+        """Afresh at each price."""
+        assert self.true_costs is not None
+        agent = Apprentice(novice) if self.methods[0].score == "apprentice" else novice
+        prices = [Prices(cost, self.task.config.switch_cost) for cost in self.true_costs["test"]]
+        return _stacked([self._play(agent, [rule], prices=each, teaches=True) for each in prices])
+
+    def _play_taught(self, choice: _Choice) -> Outcomes:
+        """Neighbouring prices with one novice are played together, and that novice alone too."""
+        runs, alone = [], []
+        pairs = zip(choice.novices, choice.rules, strict=True)
+        for novice, same in itertools.groupby(pairs, key=lambda pair: pair[0]):
+            played = self._play(novice, [*(rule for _, rule in same), HelpRule.never()])
+            runs.append(played.select(slice(-1)))
+            alone += [float(played.env_returns[-1].mean())] * len(runs[-1].env_returns)
+        choice.metadata["return_alone"] = alone[len(alone) // 2]
+        return _stacked(runs)
 
     def _test(self, novice: Any, choices: list[_Choice]) -> list[dict[str, np.ndarray]]:
         """The arrays to store for each choice, whose metadata gains its rules and an example."""
         every_rule = [rule for choice in choices for rule in choice.rules]
         if not every_rule:
             return [{} for _ in choices]
-        learns = self.methods[0].score == LEARNING
-        if learns:
-            assert self.true_costs is not None
-            switch_cost = self.task.config.switch_cost
-            runs = [
-                self._play(novice, every_rule[:1], cost=cost, switch_cost=switch_cost)
-                for cost in self.true_costs["test"]
-            ]
-            outcomes = Outcomes(*map(np.concatenate, zip(*runs, strict=True)))
+        kind = self.methods[0].score
+        if kind in LEARNERS:
+            outcomes = self._play_learner(novice, every_rule[0])
+        elif kind in TEACHERS:
+            outcomes = self._play_taught(choices[0])
         else:
             outcomes = self._play(novice, every_rule)
         found, start = [], 0
@@ -185,9 +243,10 @@ class Experiment:
                 own = outcomes.select(slice(start, start + len(choice.rules)))
                 start += len(choice.rules)
                 choice.metadata["rules"] = [rule.describe() for rule in choice.rules]
-                # A learning rule's episode depends on all before it, so it is not played again.
-                if not learns:
-                    example, arrays = record_episode(self.task, novice, choice.rules, own)
+                # A learner's episode depends on all before it, so it is not played again.
+                if kind not in LEARNERS:
+                    novices = choice.novices or [novice] * len(choice.rules)
+                    example, arrays = record_episode(self.task, novices, choice.rules, own)
                     choice.metadata["example"] = example
                 stored = _STORED + _PRICES if own.priced_requests.any() else _STORED
                 arrays |= {name: getattr(own, name) for name in stored}
@@ -195,12 +254,18 @@ class Experiment:
         return found
 
 
+def _stacked(runs: list[Outcomes]) -> Outcomes:
+    return Outcomes(*map(np.concatenate, zip(*runs, strict=True)))
+
+
 def _why_unusable(method: Method, score: Any, pools: list[Pool]) -> str | None:
     """A score may be constant or meaningless here. Any other error in a user's is a failure."""
     if method.score in LEARNED_SCORES:
         return _NEEDS_EXPERT if len(pools) > 1 else None
-    if method.score == "auto":
-        return None
+    if method.score == "auto" or (method.score == "thrifty_dagger" and len(pools) == 1):
+        return None  # With the real expert, these need nothing of the pool.
+    if method.score in ("rnd", "deep_svdd"):  # Training would not change the verdict.
+        score = make_score(method.score, **method.options | {"steps": 1})
     excusable = ConstantScoreError if method.is_users else ValueError
     for pool, whose in zip(pools, ("", "For the weaker checkpoint: "), strict=False):
         try:

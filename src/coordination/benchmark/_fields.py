@@ -3,7 +3,8 @@
 import inspect
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import (
@@ -99,7 +100,9 @@ def fit_signature(kwargs: dict[str, Any], function: Callable[..., Any]) -> dict[
 
     YAML has no tuples, and a quoted "false" would count as true.
     """
-    parameters = inspect.signature(function).parameters
+    parameters: Mapping[str, inspect.Parameter] = {}
+    with suppress(ValueError):  # A class that is written in C may have no signature.
+        parameters = inspect.signature(function).parameters
     # MiniGrid's keywords have no annotations, and its sequences are positions.
     is_minigrid = getattr(function, "__module__", "").startswith("minigrid.")
     fitted = {}

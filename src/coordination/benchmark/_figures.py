@@ -1,28 +1,37 @@
-"""The report's figures. Names of tasks stay in the page, whose fonts know every script."""
+"""The report's figures. A panel holds no user's text, and is narrow enough for a phone."""
 
+import itertools
+from functools import cache
 from typing import Any
 
 import numpy as np
+from matplotlib import font_manager, ticker
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from coordination._display import Row
-from coordination._figures import colour, new_figure, plain, tidy
-from coordination.benchmark._measures import CEILING
-from coordination.benchmark._methods import ALONE, SKYLINE
+from coordination._figures import new_figure, plain, tidy
+from coordination.benchmark._methods import ALONE, CEILING, SKYLINE
+from coordination.benchmark._results import Played
 from coordination.benchmark._store import Artifact
 from coordination.diagnostics import diagnosis_figure
 
+BOARD_TITLES = {"true": "With the real expert", "simulated": "Simulated validation"}
 _FIXED_STYLES: dict[str, dict[str, Any]] = {
-    "auto": {"color": "black", "linewidth": 2.4, "marker": "o", "markersize": 5, "zorder": 5},
-    "novice": {"color": "#777777", "linestyle": ":", "marker": "v", "markersize": 5},
-    "expert": {"color": "#777777", "linestyle": "--", "marker": "^", "markersize": 5},
+    "auto": {"color": "#000000", "linewidth": 2.4, "marker": "o", "markersize": 5, "zorder": 5},
+    "novice": {"color": "#9a9a9a", "linestyle": ":", "marker": "v", "markersize": 5},
+    "expert": {"color": "#555555", "linestyle": "--", "marker": "^", "markersize": 5},
     SKYLINE: {"color": "#b8860b", "linestyle": "-.", "marker": "*", "markersize": 8},
     CEILING: {"color": "#00623b", "linestyle": "--", "linewidth": 2.2, "zorder": 4},
 }
-_MARKERS = "sDoPX"
+_FIRST_COLOURS = ("#0072b2", "#d55e00", "#cc79a7", "#56b4e9", "#e6b400", "#00b386")
+_GLYPHS = dict(zip("sDoPXv^*", "■◆●✚✖▼▲★", strict=True))
 # More bands than this hide the curves, so the best methods get them.
 _MOST_BANDS = 8
+_LEARNING_POINTS = 8
+_PANEL_WIDTH, _PANEL_HEIGHT, _LEGEND_WIDTH = 4.2, 3.4, 2.0
 _MEASURES = {"auc": "mean AUC", "relative_auc": "mean relative AUC"}
 
 
@@ -32,12 +41,70 @@ def method_label(method: str) -> str:
     return f"{method} (skyline)" if method == SKYLINE else method
 
 
-def _style(method: str, methods: list[str]) -> dict[str, Any]:
-    if method in _FIXED_STYLES:
-        return _FIXED_STYLES[method]
-    index = [each for each in methods if each not in _FIXED_STYLES].index(method)
-    marker = _MARKERS[(index + index // 20) % len(_MARKERS)]
-    return {"color": colour(index), "linewidth": 1.1, "marker": marker, "markersize": 4}
+def _colours(count: int) -> list[str]:
+    """Each further one is as far as it can be from all before it, and dark enough to see."""
+    taken = [*(style["color"] for style in _FIXED_STYLES.values()), *_FIRST_COLOURS]
+    grid = np.array(list(itertools.product(np.linspace(0, 0.95, 12), repeat=3)))
+    grid = grid[np.abs(grid @ [0.3, 0.59, 0.11] - 0.45) < 0.22]
+    distances = np.square(grid[:, None] - [to_rgb(each) for each in taken]).sum(axis=2).min(axis=1)
+    while len(taken) < len(_FIXED_STYLES) + count:
+        farthest = grid[distances.argmax()]
+        taken.append(to_hex(farthest))
+        distances = np.minimum(distances, np.square(grid - farthest).sum(axis=1))
+    return taken[len(_FIXED_STYLES) :]
+
+
+@cache
+def _font_for(text: str) -> font_manager.FontProperties | None:
+    """The usual font, or else an installed one that has all of the text's characters."""
+    installed = [font for font in font_manager.fontManager.ttflist if "Last Res" not in font.name]
+    installed.sort(key=lambda font: (font.style != "normal", font.weight != 400, font.fname))
+    for path in (
+        font_manager.findfont(font_manager.FontProperties()),
+        *(f.fname for f in installed),
+    ):
+        if set(map(ord, text)) <= font_manager.get_font(path).get_charmap().keys():
+            return font_manager.FontProperties(fname=path)
+    return None
+
+
+class Styles:
+    """One look for each method of a run, in all its figures. `kinds` are the names by label."""
+
+    def __init__(self, kinds: dict[str, str]) -> None:
+        self.kinds = kinds
+        others = [method for method in kinds if method not in _FIXED_STYLES]
+        self.lines = _FIXED_STYLES | {
+            method: {"color": colour, "linewidth": 1.2, "marker": marker, "markersize": 4}
+            for method, colour, marker in zip(
+                others, _colours(len(others)), itertools.cycle("sDoPX")
+            )
+        }
+
+    def glyph(self, method: str) -> str:
+        """Its marker as text, for the page's legends."""
+        return _GLYPHS.get(self.lines[method].get("marker", ""), "╍")
+
+    def write(self, text: Any, method: str, suffix: str = "") -> None:
+        """Where no font can draw a label, the method's place and score stand in for it."""
+        label = method_label(method)
+        if (font := _font_for(label)) is None:
+            score = self.kinds[method].encode("ascii", "replace").decode()
+            label = f"method {list(self.kinds).index(method) + 1} ({score})"
+        else:
+            text.set_fontproperties(font)
+        text.set_text(plain(label) + suffix)
+
+    def add_legend(self, figure: Figure, methods: list[str]) -> None:
+        handles = [Line2D([], [], **self.lines[method]) for method in methods]
+        legend = figure.legend(
+            handles, [""] * len(methods), loc="outside right upper", frameon=False
+        )
+        for text, method in zip(legend.get_texts(), methods, strict=True):
+            self.write(text, method)
+        width, height = figure.get_size_inches()
+        room = max(_LEGEND_WIDTH, legend.get_window_extent().width / figure.dpi)
+        figure.set_size_inches(width + room, max(height, 0.23 * len(methods)))
 
 
 def _grouped(rows: list[Row], column: str) -> dict[str, list[Row]]:
@@ -56,48 +123,98 @@ def _band(axes: Axes, columns: list[list[float]], style: dict[str, Any]) -> None
     axes.fill_between(positions, low, high, color=style["color"], alpha=0.12, linewidth=0)
 
 
-def _legend(figure: Figure, lines: dict[str, Any]) -> None:
-    labels = [plain(method_label(method)) for method in lines]
-    figure.legend(lines.values(), labels, loc="outside right upper", frameon=False)
+def _panels(count: int) -> tuple[Figure, list[Axes]]:
+    rows, columns = (count + 1) // 2, min(count, 2)
+    figure = new_figure(_PANEL_WIDTH * columns, _PANEL_HEIGHT * rows)
+    panels = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    for axes in panels:
+        tidy(axes)
+    return figure, panels
 
 
-def leaderboard_figure(leaderboard: list[Row]) -> Figure:
-    """For each validation, the methods' means and intervals in the given order."""
-    boards, most_tasks = _grouped(leaderboard, "validation"), max(r["tasks"] for r in leaderboard)
+def leaderboard_figure(boards: dict[str, list[Row]], styles: Styles) -> Figure:
+    """For each board, the methods' means and intervals in the given order."""
+    most_tasks = max(row["tasks"] for rows in boards.values() for row in rows)
     most_rows = max(map(len, boards.values()))
     figure = new_figure(11, 1.1 + 0.27 * most_rows)
     panels = figure.subplots(1, len(boards), squeeze=False, sharex=True)[0]
-    for axes, (validation, rows) in zip(panels, boards.items(), strict=True):
-        labels = []
+    for axes, (board, rows) in zip(panels, boards.items(), strict=True):
+        axes.set_yticks([])
         for place, row in enumerate(rows):
-            ink = _FIXED_STYLES.get(row["method"], {"color": "#0072b2"})["color"]
+            ink = styles.lines[row["method"]]["color"]
             axes.plot([row["ci_low"], row["ci_high"]], [place, place], color=ink)
             axes.plot(row["mean"], place, "o", color=ink)
-            partial = (
-                f" ({row['tasks']} of {most_tasks} tasks)" if row["tasks"] < most_tasks else ""
-            )
-            labels.append(plain(method_label(row["method"])) + partial)
-        axes.set_yticks(range(len(rows)), labels)
-        axes.set(title=f"{validation} validation", xlabel=_MEASURES[rows[0]["measure"]])
+            text = axes.text(-0.02, place, "", ha="right", va="center")
+            text.set_transform(axes.get_yaxis_transform())
+            partial = f" ({row['tasks']} of {most_tasks} tasks)"
+            styles.write(text, row["method"], partial if row["tasks"] < most_tasks else "")
+        axes.set(title=BOARD_TITLES[board], xlabel=_MEASURES[rows[0]["measure"]])
         axes.set_ylim(most_rows, -1)
         tidy(axes)
     return figure
 
 
-def spending_figure(leaderboard: list[Row], methods: list[str]) -> Figure:
-    """Each method's mean against the expert calls that its tuning spent."""
-    figure = new_figure(8, max(3.6, 0.23 * len(leaderboard)))
-    axes, lines = figure.subplots(), {}
-    for row in leaderboard:
-        calls = row["expert_calls"]
-        style = _style(row["method"], methods).copy()
-        style.update(linestyle="none", markersize=7)
-        axes.plot([calls, calls], [row["ci_low"], row["ci_high"]], color=style["color"], alpha=0.6)
-        (lines[row["method"]],) = axes.plot(calls, row["mean"], **style)
-    axes.set(xscale="log", xlabel="expert calls spent on tuning")
-    axes.set_ylabel(_MEASURES[leaderboard[0]["measure"]])
-    tidy(axes)
-    _legend(figure, lines)
+def _draw_spending(axes: Axes, rows: list[Row], column: str, styles: Styles) -> None:
+    """A line joins the forms of one method. The ceiling, which spends nothing, is a level."""
+    paid = sorted((row for row in rows if row["expert_calls"]), key=lambda r: r["expert_calls"])
+    for kind in dict.fromkeys(styles.kinds[row["method"]] for row in paid):
+        forms = [row for row in paid if styles.kinds[row["method"]] == kind]
+        axes.plot(*_columns(forms, "expert_calls", column), color="#aaaaaa", linewidth=1)
+    for row in rows:
+        style, calls = styles.lines[row["method"]], row["expert_calls"]
+        if calls:
+            axes.vlines(calls, row["ci_low"], row["ci_high"], color=style["color"], alpha=0.6)
+            axes.plot(calls, row[column], **style | {"linestyle": "none", "markersize": 7})
+        else:
+            axes.axhline(row[column], **style)
+    fewest, most = paid[0]["expert_calls"], paid[-1]["expert_calls"]
+    axes.set(xscale="log", xlim=(fewest / 1.7, most * 1.7), xlabel="expert calls before the test")
+    steps = (1, 2, 5) if most < 8 * fewest else (1, 3) if most < 80 * fewest else (1,)
+    axes.xaxis.set_major_locator(ticker.LogLocator(subs=steps))
+    axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.0f}" if value >= 1 else "")
+    axes.xaxis.set_minor_formatter(ticker.NullFormatter())
+
+
+def spenders(rows: list[Row]) -> list[Row]:
+    """The rows that spent expert calls before the test, and beside them the ceiling."""
+    found = [row for row in rows if row["expert_calls"] or row["method"] == CEILING]
+    return found if any(row["expert_calls"] for row in found) else []
+
+
+def spending_figure(rows: list[Row], styles: Styles) -> Figure:
+    """The means of a leaderboard's `spenders` against their calls."""
+    figure, (axes,) = _panels(1)
+    _draw_spending(axes, rows, "mean", styles)
+    axes.set_ylabel(_MEASURES[rows[0]["measure"]])
+    styles.add_legend(figure, [row["method"] for row in rows])
+    return figure
+
+
+def answers_figure(rows: list[Row], learners: dict[str, Played], styles: Styles) -> Figure:
+    """One task's returns against the answers paid for: before the test, and during it.
+
+    Args:
+        rows: The `spenders` among its summary rows.
+        learners: The episodes of the methods that learn in the test.
+        styles: Those of the run.
+    """
+    figure, panels = _panels(bool(rows) + bool(learners))
+    if rows:
+        _draw_spending(panels[0], rows, "auc", styles)
+        panels[0].set(title="Paid for before the test", ylabel="AUC")
+    for method, played in learners.items():
+        middle, episodes = len(played.alphas) // 2, np.arange(played.returns.shape[2])
+        blocks = np.array_split(episodes, min(_LEARNING_POINTS, len(episodes)))
+        answers = np.cumsum(
+            [played.requests[:, middle, each].sum(axis=1).mean() for each in blocks]
+        )
+        returns = [played.returns[:, middle, each].mean() for each in blocks]
+        panels[-1].plot(answers, returns, **styles.lines[method])
+        panels[-1].set_title(f"Paid for in the test, at alpha {played.alphas[middle]:g}")
+        panels[-1].set(xlabel="expert calls so far", ylabel="return after cost")
+        panels[-1].xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))
+        panels[-1].xaxis.set_major_formatter("{x:,.0f}")
+    styles.add_legend(figure, [*(row["method"] for row in rows), *learners])
     return figure
 
 
@@ -109,7 +226,7 @@ def _keep_in_view(axes: Axes, curves: dict[str, list[Row]]) -> None:
     floor, top = min(alone) - np.ptp(alone), axes.dataLim.ymax
     if axes.dataLim.ymin < floor < top:
         axes.set_ylim(floor, top + 0.05 * (top - floor))
-        axes.set_title(f"{axes.get_title()} (axis cut below)")
+        axes.set_ylabel(f"{axes.get_ylabel()} (axis cut below)")
 
 
 def _draw_gain(axes: Axes, rows: list[Row], style: dict[str, Any], banded: bool) -> None:
@@ -125,35 +242,37 @@ def _draw_gain(axes: Axes, rows: list[Row], style: dict[str, Any], banded: bool)
         _band(axes, _columns(rows, "help_rate", "gap_ci_low", "gap_ci_high"), style)
 
 
-def curves_figure(curves: list[Row], ranked: list[Row], methods: list[str]) -> Figure:
-    """One task's returns against alpha and gains against help rate, a row for each validation.
+def curves_figure(curves: list[Row], boards: dict[str, list[Row]], styles: Styles) -> Figure:
+    """One task's returns against alpha and gains against help rate, a row for each board.
 
     Args:
         curves: The task's rows of the table of curves.
-        ranked: Its summary rows, best first.
-        methods: Every method of the run, so that each has one style on all tasks.
+        boards: Its summary rows, best first.
+        styles: Those of the run.
     """
-    by_validation, rankings = _grouped(curves, "validation"), _grouped(ranked, "validation")
-    figure = new_figure(11, max(3.8 * len(by_validation), 0.23 * len(_grouped(ranked, "method"))))
-    panels = figure.subplots(len(by_validation), 2, squeeze=False, gridspec_kw={"hspace": 0.08})
-    lines = {}
-    for (left, right), validation in zip(panels, by_validation, strict=True):
-        by_method = _grouped(by_validation[validation], "method")
-        for rank, method in enumerate(row["method"] for row in rankings[validation]):
-            rows, style = by_method[method], _style(method, methods)
-            (lines[method],) = left.plot(*_columns(rows, "alpha", "mean_return"), **style)
+    figure, panels = _panels(2 * len(boards))
+    by_validation = {
+        v: _grouped(own, "method") for v, own in _grouped(curves, "validation").items()
+    }
+    for left, right, board in zip(panels[::2], panels[1::2], boards, strict=True):
+        drawn = {r["method"]: by_validation[r["validation"]][r["method"]] for r in boards[board]}
+        for rank, (method, rows) in enumerate(drawn.items()):
+            style = styles.lines[method]
+            left.plot(*_columns(rows, "alpha", "mean_return"), **style)
             if rank < _MOST_BANDS:
                 _band(left, _columns(rows, "alpha", "ci_low", "ci_high"), style)
             if rows[0]["help_rate"] is not None:
                 _draw_gain(right, rows, style, banded=rank < _MOST_BANDS)
-        title = f"{validation} validation"
+        title = BOARD_TITLES[board]
         left.set(title=title, xlabel="alpha (price of help)", ylabel="return after cost")
         right.set(title=title, xlabel="help rate (share of steps)")
-        _keep_in_view(left, by_method)
-        tidy(left)
-        tidy(right)
-    _legend(figure, lines)
+        _keep_in_view(left, drawn)
+    styles.add_legend(figure, methods_on(boards))
     return figure
+
+
+def methods_on(boards: dict[str, list[Row]]) -> list[str]:
+    return list(dict.fromkeys(row["method"] for rows in boards.values() for row in rows))
 
 
 def confidence_figure(diagnosis: Artifact) -> Figure:
@@ -161,6 +280,8 @@ def confidence_figure(diagnosis: Artifact) -> Figure:
     train, test = (
         dict(zip(names, arrays[split].T, strict=True)) for split in ("train_scores", "test_scores")
     )
-    return diagnosis_figure(
+    figure = diagnosis_figure(
         train, test, arrays["disagrees"], arrays.get("probs"), arrays.get("labels")
     )
+    figure.set_figwidth(2 * _PANEL_WIDTH)
+    return figure

@@ -51,7 +51,8 @@ class Failure(NamedTuple):
 class Job:
     """`prepare` and `save` run in the caller, which alone touches the run folder.
 
-    `prepare` returns the work as a function without arguments.
+    `prepare` returns the work as a function without arguments. Within a stage, jobs of a lower
+    `turn` start first.
     """
 
     task: str
@@ -61,6 +62,7 @@ class Job:
     needs: list["Job"]
     prepare: Callable[[], Callable[[], Any]]
     save: Callable[[Any], None]
+    turn: int = 0
 
 
 @contextmanager
@@ -136,7 +138,7 @@ class JobQueue:
     """Runs each job whose needs succeeded. `ended` hears of every job, with its failure if any."""
 
     def __init__(self, jobs: list[Job], ended: Callable[[Job, Failure | None], None]) -> None:
-        self._waiting = sorted(jobs, key=lambda job: job.stage)
+        self._waiting = sorted(jobs, key=lambda job: (job.stage, job.turn))
         self._ended, self._versions = ended, package_versions()
         self._done: set[Job] = set()
         self._suspects: set[Job] = set()

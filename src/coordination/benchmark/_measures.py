@@ -1,5 +1,6 @@
 """What is measured of a method on one task. Matrices are `(novices, levels)`."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from coordination.scores import LOGIT_SCORES
 
 BEST_LOGIT = "best logit score"
 BEST_ALONE = "better of novice alone and expert alone"
+#: Each of these baselines is, for each task, the best among the methods of some kinds.
+PICKED = {BEST_LOGIT: tuple(LOGIT_SCORES), BEST_ALONE: ALONE}
 
 _RATES = (
     "success_rate",
@@ -32,16 +35,33 @@ class Areas(NamedTuple):
     auc: np.ndarray
     relative_auc: np.ndarray | None
     ceiling_share: np.ndarray | None
+    #: Equal for tasks that have the same novices.
+    novices: Hashable
 
 
-def estimate(name: str, matrices: list[np.ndarray | None], prefix: str = "") -> Row:
-    """The mean over the tasks that have a matrix, and its interval."""
+def estimate(name: str, matrices: list[np.ndarray], prefix: str = "") -> Row:
+    """The mean of independent matrices, and its interval."""
     columns = (name, f"{prefix}ci_low", f"{prefix}ci_high")
-    found = [matrix for matrix in matrices if matrix is not None]
-    if not found:
+    if not matrices:
         return dict.fromkeys(columns)
-    mean = float(np.mean([matrix.mean() for matrix in found]))
-    return dict(zip(columns, (mean, *mean_interval(*found)), strict=True))
+    mean = float(np.mean([matrix.mean() for matrix in matrices]))
+    return dict(zip(columns, (mean, *mean_interval(*matrices)), strict=True))
+
+
+def independent(areas: list[Areas], measure: str, interquartile: bool = False) -> list[np.ndarray]:
+    """Independent matrices whose mean is that of the tasks that have the measure.
+
+    A good novice is good on all of its tasks, so tasks that share their novices become one matrix.
+    """
+    kept = [(getattr(each, measure), each.novices) for each in areas]
+    kept = [pair for pair in kept if pair[0] is not None]
+    if interquartile:
+        quarter = len(kept) // 4
+        kept = sorted(kept, key=lambda pair: pair[0].mean())[quarter : len(kept) - quarter]
+    sums: dict[Hashable, np.ndarray] = {}
+    for matrix, novices in kept:
+        sums[novices] = sums.get(novices, 0.0) + matrix
+    return [total * (len(sums) / len(kept)) for total in sums.values()]
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
@@ -53,18 +73,18 @@ def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 def task_areas(task: TaskResults, validation: str) -> dict[str, Areas]:
     """For the listed methods, and for the best logit score and the better agent alone."""
     played = {method: each for (kind, method), each in task.played.items() if kind == validation}
-    for label, rivals in ((BEST_LOGIT, LOGIT_SCORES), (BEST_ALONE, ALONE)):
-        if found := [played[method] for method in rivals if method in played]:
-            played[label] = max(found, key=lambda each: each.areas.mean())
+    for label, kinds in PICKED.items():
+        if best := task.best(validation, kinds):
+            played[label] = played[best]
     relative = {method: _relative(task, each) for method, each in played.items()}
     ceiling = next((relative[method] for method in played if task.kind(method) == CEILING), None)
     areas = {}
-    for method in (*task.listed(validation), BEST_LOGIT, BEST_ALONE):
+    for method in (*task.listed(validation), *PICKED):
         if method in played:
             own, share = relative[method], None
             if own is not None and ceiling is not None and ceiling.mean() > 0:
                 share = _ratio(own, ceiling)
-            areas[method] = Areas(played[method].areas, own, share)
+            areas[method] = Areas(played[method].areas, own, share, task.novices or task.name)
     return areas
 
 

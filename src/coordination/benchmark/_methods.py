@@ -26,9 +26,18 @@ from coordination.scores import LOGIT_SCORES
 
 ALONE = ("novice", "expert")
 POSTERIORS = ("laplace", "ensemble", "dropout")
-SKYLINE, CEILING, LEARNING = "gate", "ceiling", "learning"
+SKYLINE, CEILING = "gate", "ceiling"
+#: These show what could be reached, and are no rivals of the rest.
+YARDSTICKS = (SKYLINE, CEILING)
+#: These learn in the test episodes, and pay for it there.
+LEARNERS = ("learning", "apprentice")
+#: These teach the novice before the test.
+TEACHERS = ("teach", "dagger")
+#: These change the novice, so the ceiling does not bound them.
+TAUGHT = ("apprentice", *TEACHERS)
 #: These are not calibrated, so one result serves both kinds of validation.
-UNVALIDATED = (*ALONE, SKYLINE, CEILING, LEARNING)
+UNVALIDATED = (*ALONE, SKYLINE, CEILING, *LEARNERS, *TEACHERS)
+USUAL_CAP = 1000
 
 _BUILT_IN = (
     *UNVALIDATED,
@@ -81,7 +90,8 @@ class Method(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         given = self.settings | self.options
-        allowed = {"budget"} if self.score == LEARNING else set()
+        allowed = {"budget"} if self.score in LEARNERS else set()
+        allowed |= {"max_expert_calls"} if self.score in TEACHERS else set()
         if self.score in UNVALIDATED and (refused := sorted(given.keys() - allowed)):
             raise ValueError(f"The method {self.score!r} takes no {refused[0]}. Leave it out.")
         if self.score in ALONE and self.validation:
@@ -94,7 +104,8 @@ class Method(Section):
         if self.label != self.score:
             if self.score in (*ALONE, SKYLINE, CEILING):
                 raise ValueError(f"The method {self.score!r} takes no label. Leave it out.")
-            if self.label in _BUILT_IN:
+            # Older configs may have the names in TAUGHT as labels.
+            if self.label in _BUILT_IN and self.label not in TAUGHT:
                 raise ValueError(f"The label {self.label!r} is another method's name. Change it.")
         return self
 
@@ -131,9 +142,9 @@ class Method(Section):
     @property
     def group(self) -> str:
         """The methods of a group share one job, and with it their pool and their test episodes."""
-        if self.score in ALONE:
-            return "alone"
-        if self.settings or self.options or self.is_users or self.score in (LEARNING, "auto"):
+        if self.score in (*ALONE, CEILING):
+            return "alone" if self.score in ALONE else CEILING
+        if self.settings or self.options or self.is_users or self.score in (*UNVALIDATED, "auto"):
             return f"method {self.label}"
         if self.family in _QUICK_TO_FIT or self.family in LOGIT_SCORES:
             return "scores"

@@ -3,58 +3,111 @@
 import base64
 import io
 import itertools
-from importlib.resources import files
+from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import jinja2
 import yaml
+from markupsafe import Markup
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from PIL import Image
 
 from coordination._display import Row
-from coordination.benchmark import _figures
-from coordination.benchmark._measures import BEST_ALONE, BEST_LOGIT
-from coordination.benchmark._methods import UNVALIDATED
-from coordination.benchmark._results import Played, Results, TaskResults
+from coordination.benchmark import _figures, _methods
+from coordination.benchmark._measures import PICKED
+from coordination.benchmark._results import FAILED, UNFINISHED, Played, Results, TaskResults
+from coordination.benchmark._statistics import Statistics, boards
 from coordination.benchmark._store import RunFolder, slug
 
-_BASELINES = ("random", BEST_LOGIT, BEST_ALONE)
+_DPI, _PAGE_DPI = 150, 108
 
 
-def _embedded(folder: RunFolder, name: str, content: bytes) -> str:
-    folder.write(f"figures/{name}", content)
-    return f"data:image/{name.rpartition('.')[2]};base64,{base64.b64encode(content).decode()}"
+def _source(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def _saved(folder: RunFolder, stem: str, figure: Figure, *, pdf: bool = True) -> str:
-    picture, document = io.BytesIO(), io.BytesIO()
-    figure.savefig(picture, format="png", dpi=120)
+def _png(picture: Image.Image) -> bytes:
+    picture.save(buffer := io.BytesIO(), "PNG")
+    return buffer.getvalue()
+
+
+def _saved(folder: RunFolder, stem: str, figure: Figure, *, pdf: bool = True) -> Markup:
+    """Write the figure's files. Its panels come back apart, so that a narrow page can stack them.
+
+    The legend is left out: the page writes it, in fonts that know every script.
+    """
+    figure.set_dpi(_DPI)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    picture = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba()).convert(
+        "RGB"
+    )
+    folder.write(f"figures/{stem}.png", _png(picture))
+    panels = []
+    for axes in figure.axes:
+        box = axes.get_tightbbox()
+        assert box is not None
+        left, bottom, right, top = (
+            box.padded(2).extents.round().astype(int).clip(0, picture.size * 2)
+        )
+        panel = picture.crop((left, picture.height - top, right, picture.height - bottom))
+        about = filter(None, [axes.get_title(), axes.get_ylabel(), axes.get_xlabel()])
+        image = Markup('<img src="{}" width="{}" alt="{}">')
+        width = panel.width * _PAGE_DPI // _DPI
+        panels.append(image.format(_source("png", _png(panel)), width, "; ".join(about)))
     if pdf:
         figure.set_layout_engine("none")  # It is laid out already, which is most of the work.
-        figure.savefig(document, format="pdf", metadata={"CreationDate": None})
+        figure.savefig(document := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
         folder.write(f"figures/{stem}.pdf", document.getvalue())
-    return _embedded(folder, f"{stem}.png", picture.getvalue())
+    return Markup("\n").join(panels)
 
 
-def _rules(results: Results, task: TaskResults) -> list[tuple[str, str, list[Row]]]:
-    """For each method, the rules that it chose. Alphas that share a rule share a row."""
+def _by_text(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    """From pairs of a text and a name, each text once with all of its names."""
+    found: dict[str, dict[str, None]] = {}
+    for text, name in pairs:
+        found.setdefault(text, {})[name] = None
+    return {text: list(names) for text, names in found.items()}
+
+
+def _rules(results: Results, task: TaskResults, ranked: dict[str, list[Row]]) -> list[Row]:
+    """For each method that chose rules, those rules. Alphas that share a rule share a row."""
     found, alphas = [], results.config["alphas"]
-    for validation in results.config["validation"]:
-        for method, played in task.listed(validation).items():
-            if task.kind(method) in UNVALIDATED or not isinstance(played, Played):
-                continue
-            rows = [
-                {"seed": seed, "alphas": ", ".join(f"{a:g}" for a, _ in run), "rule": rule}
-                for seed, metadata in zip(results.config["seeds"], played.metadata, strict=True)
-                for rule, run in itertools.groupby(
-                    zip(alphas, metadata["rules"], strict=True), key=lambda pair: pair[1]
-                )
-            ]
-            found.append((method, validation, rows))
-    return sorted(found, key=lambda each: each[0] != "auto")
+    for board, row in ((board, row) for board, rows in ranked.items() for row in rows):
+        kind, played = task.kind(row["method"]), task.played[row["validation"], row["method"]]
+        if kind in _methods.UNVALIDATED and kind != "teach":
+            continue
+        rows = [
+            {"seed": seed, "alphas": ", ".join(f"{a:g}" for a, _ in run), "rule": rule}
+            for seed, metadata in zip(results.config["seeds"], played.metadata, strict=True)
+            for rule, run in itertools.groupby(
+                zip(alphas, metadata["rules"], strict=True), key=lambda pair: pair[1]
+            )
+        ]
+        found.append({"method": row["method"], "board": board, "rows": rows})
+    return found
+
+
+def _notes(results: Results, task: TaskResults) -> dict[str, list[str]]:
+    """Each note with its methods. A validation is named only where the two have other notes."""
+    pairs = []
+    for (validation, method), notes in task.notes.items():
+        others = [task.notes.get((each, method), notes) for each in results.config["validation"]]
+        for note in notes if method in task.config["methods"] else ():
+            where = "" if all(note in each for each in others) else f" ({validation} validation)"
+            pairs.append((note, _figures.method_label(method) + where))
+    return _by_text(pairs)
 
 
 def _task_view(
-    folder: RunFolder, results: Results, tables: dict[str, list[Row]], number: int
+    folder: RunFolder,
+    results: Results,
+    tables: dict[str, list[Row]],
+    styles: _figures.Styles,
+    number: int,
 ) -> Row:
     task = results.tasks[number - 1]
     stem = f"task-{number}-{slug(task.name)}"
@@ -62,81 +115,178 @@ def _task_view(
         name: [row for row in tables[name] if row["task"] == task.name]
         for name in ("summary", "novices", "curves")
     }
-    ranked = sorted(
-        (row for row in own["summary"] if row["auc"] is not None), key=lambda r: -r["auc"]
-    )
+    measured = [row for row in own["summary"] if row["auc"] is not None]
+    ranked = boards(sorted(measured, key=lambda row: -row["auc"]), results.methods)
+    notes = _notes(results, task)
     view: Row = {
         "task": task,
-        "rules": _rules(results, task),
+        "number": number,
+        "boards": ranked,
+        "rules": _rules(results, task, ranked),
         "novices": own["novices"],
-        "ranked": ranked,
-        "noted": {row["method"] for row in own["summary"] if row["note"]},
-        "curves": None,
-        "confidence": None,
+        "missing": notes.pop(FAILED, []) + notes.pop(UNFINISHED, []),
+        "notes": notes,
+        "figures": {},
         "animations": [],
     }
     if ranked:
-        figure = _figures.curves_figure(own["curves"], ranked, results.methods)
-        view["curves"] = _saved(folder, f"{stem}-returns", figure)
+        figure = _figures.curves_figure(own["curves"], ranked, styles)
+        view["figures"]["returns"] = _saved(folder, f"{stem}-returns", figure)
+    spenders = _figures.spenders(ranked.get("true", []))
+    learners = {
+        method: played
+        for (_, method), played in task.played.items()
+        if task.kind(method) in _methods.LEARNERS and isinstance(played, Played)
+    }
+    view["paying"] = [*(row["method"] for row in spenders), *learners]
+    if learners or any(task.kind(method) in _methods.TEACHERS for method in view["paying"]):
+        figure = _figures.answers_figure(spenders, learners, styles)
+        view["figures"]["answers"] = _saved(folder, f"{stem}-answers", figure)
     if task.diagnosis and task.diagnosis.arrays:
         figure = _figures.confidence_figure(task.diagnosis)
-        view["confidence"] = _saved(folder, f"{stem}-confidence", figure, pdf=False)
+        view["figures"]["confidence"] = _saved(folder, f"{stem}-confidence", figure, pdf=False)
     if task.animation:
         for index, example in enumerate(task.animation.metadata["examples"]):
             gif = task.animation.arrays[f"gif/{index}"].tobytes()
-            source = _embedded(folder, f"{stem}-episode-{index + 1}.gif", gif)
-            view["animations"].append(example | {"source": source})
+            folder.write(f"figures/{stem}-episode-{index + 1}.gif", gif)
+            view["animations"].append(example | {"source": _source("gif", gif)})
     return view
 
 
-def _by(rows: list[Row], *columns: str) -> dict[tuple[Any, ...], Row]:
-    return {tuple(row[column] for column in columns): row for row in rows}
+def _warnings(results: Results, novices: list[Row]) -> dict[str, list[str]]:
+    """What a reader must know before the figures, each with the tasks that it concerns."""
+    found = []
+    for task in results.tasks:
+        reference = task.reference or {}
+        texts = [f"Incomplete. {task.failure}"] if task.failure else []
+        texts += [
+            f"The novice of seed {row['seed']} did not learn: on its training env it earns "
+            f"{_figure_text(row['train_return'])}, not over halfway from random actions to the "
+            "expert. It is counted all the same."
+            for row in novices
+            if row["task"] == task.name and not row["learned"]
+        ]
+        if (count := len(set(task.novices))) < len(task.novices):
+            texts.append(
+                f"The {len(task.novices)} seeds have only {_counted(count, 'novice')}, "
+                "so the intervals do not show how novices vary. Give one novice for each seed."
+            )
+        if reference and not task.scale:
+            texts.append(
+                "There is no relative AUC, and means of it leave the task out. The expert's return "
+                "is not positive, nor known to be above that of random actions."
+            )
+        shared = reference.get("shared_levels", {}).get("validation and test", 0)
+        tuned = any(
+            each.get("expert_calls", validation == "true" and method not in _methods.UNVALIDATED)
+            for (validation, method), played in task.played.items()
+            for each in played.metadata
+        )
+        if tuned and 2 * shared > (count := reference["distinct_levels"].get("test", 0)):
+            texts.append(
+                f"Most test levels are validation levels too, judged by their starts: {shared} of "
+                f"{count}. So the test says little of how a tuned rule does on new levels."
+            )
+        found += [(text, task.name) for text in (*texts, *reference.get("notes", []))]
+    return _by_text(found)
+
+
+def _baselines(results: Results, rows: list[Row]) -> dict[str, dict[str, list[str]]]:
+    """What a board is set against. A baseline that is picked comes with its tasks, by label."""
+    chance = sorted((r["method"] for r in rows if r["score"] == "random"), key="random".__ne__)
+    found: dict[str, dict[str, list[str]]] = {label: {} for label in chance[:1]}
+    for name, kinds in PICKED.items():
+        picks = [(task.best(rows[0]["validation"], kinds), task.name) for task in results.tasks]
+        if labels := _by_text((label, task) for label, task in picks if label):
+            found[name] = labels
+    return found
+
+
+def _axis(rows: list[Row]) -> list[float]:
+    """Round numbers that span the rows' intervals."""
+    ends = min(row["ci_low"] for row in rows), max(row["ci_high"] for row in rows)
+    locator = MaxNLocator(4, steps=[1, 2, 2.5, 5, 10])
+    return list(locator.tick_values(*(ends if ends[0] < ends[1] else (ends[0] - 1, ends[1] + 1))))
 
 
 def _figure_text(value: float | None, signed: bool = False) -> str:
+    """A difference that is not zero is never shown as zero, since its sign is the finding."""
     if value is None:
         return "\N{EN DASH}"
-    sign, digits = "+" if signed else "", 3 if abs(value) < 10 else 1
-    return f"{value:{sign}z.{digits}f}".replace("-", "\N{MINUS SIGN}")
+    form = ".1g" if signed and 0 < abs(value) < 5e-4 else ".3f" if abs(value) < 10 else ".1f"
+    return _formatted(value, f"{'+' if signed and value else ''}z{form}")
 
 
 def _formatted(value: float | None, spec: str) -> str:
     return "\N{EN DASH}" if value is None else format(value, spec).replace("-", "\N{MINUS SIGN}")
 
 
-def write_page(folder: RunFolder, results: Results, tables: dict[str, list[Row]]) -> None:
-    ranked = tables["leaderboard"]
-    comparable = [row for row in ranked if row["tasks"] == len(results.tasks)]
-    leaderboard = spending = None
-    if comparable:
-        leaderboard = _saved(folder, "leaderboard", _figures.leaderboard_figure(comparable))
-    tuned = [row for row in comparable if row["validation"] == "true" and row["expert_calls"]]
-    if len({row["expert_calls"] for row in tuned}) > 1:
-        figure = _figures.spending_figure(tuned, results.methods)
-        spending = _saved(folder, "leaderboard-calls", figure)
-    compared = {(row["validation"], row["baseline"]) for row in tables["differences"]}
+def _counted(number: int, noun: str) -> str:
+    return f"one {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+@cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader(__package__, "page"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    environment.filters["figure"] = _figure_text
-    environment.filters["formatted"] = _formatted
-    environment.filters["label"] = _figures.method_label
-    template = files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
-    page = environment.from_string(template).render(
-        results=results,
-        config=results.config,
-        config_text=yaml.safe_dump(
+    environment.filters |= {
+        "figure": _figure_text,
+        "formatted": _formatted,
+        "counted": _counted,
+        "label": _figures.method_label,
+    }
+    return environment
+
+
+def write_page(
+    folder: RunFolder, results: Results, statistics: Statistics, tables: dict[str, list[Row]]
+) -> None:
+    ranked, styles = (
+        boards(tables["leaderboard"], results.methods),
+        _figures.Styles(results.methods),
+    )
+    if ranked:
+        _saved(folder, "leaderboard", _figures.leaderboard_figure(ranked, styles))
+    most = max((row["tasks"] for row in ranked.get("true", []) if row["expert_calls"]), default=0)
+    spenders = _figures.spenders([row for row in ranked.get("true", []) if row["tasks"] == most])
+    spending = None
+    if len({row["expert_calls"] for row in spenders} - {None}) > 1:
+        spending = _saved(folder, "leaderboard-calls", _figures.spending_figure(spenders, styles))
+    values: dict[str, Any] = {
+        "results": results,
+        "statistics": statistics,
+        "styles": styles,
+        "config": results.config,
+        "config_text": yaml.safe_dump(
             results.config, allow_unicode=True, sort_keys=False, default_flow_style=None
         ),
-        boards={v: list(rows) for v, rows in itertools.groupby(ranked, lambda r: r["validation"])},
-        leaderboard=leaderboard,
-        spending=spending,
-        baselines={
-            validation: [each for each in _BASELINES if (validation, each) in compared]
-            for validation in results.config["validation"]
+        "names": _methods,
+        "options": {
+            label: options
+            for task in results.tasks
+            for label, options in task.config.get("method_options", {}).items()
         },
-        summary=_by(tables["summary"], "task", "method", "validation"),
-        gaps=_by(tables["differences"], "task", "method", "baseline", "validation"),
-        views=[_task_view(folder, results, tables, n + 1) for n in range(len(results.tasks))],
-    )
+        "picked": PICKED,
+        "titles": _figures.BOARD_TITLES,
+        "methods_on": _figures.methods_on,
+        "axis": _axis,
+        "boards": ranked,
+        "baselines": {b: _baselines(results, rows) for b, rows in ranked.items()},
+        "spending": spending,
+        "spenders": spenders,
+        "warnings": _warnings(results, tables["novices"]),
+        "sharing": _by_text((str(task.novices), task.name) for task in results.tasks).values(),
+        "summary": {(r["task"], r["method"], r["validation"]): r for r in tables["summary"]},
+        "files": [f"{name}.csv" for name in tables if tables[name] and name != "leaderboard"],
+        "views": [
+            _task_view(folder, results, tables, styles, number + 1)
+            for number in range(len(results.tasks))
+        ],
+    }
+    page = _environment().get_template("report.html").render(values)
     folder.write("report.html", page.encode(errors="replace"))

@@ -10,7 +10,7 @@ from coordination.benchmark._config import Config, Recipe, TrainedExpert
 from coordination.benchmark._diagnosis import diagnose_novice
 from coordination.benchmark._experiment import Experiment
 from coordination.benchmark._jobs import Job, Stage
-from coordination.benchmark._methods import ALONE, CEILING, SKYLINE, UNVALIDATED, Method
+from coordination.benchmark._methods import ALONE, CEILING, SKYLINE, TEACHERS, UNVALIDATED, Method
 from coordination.benchmark._reference import measure_ceilings, measure_reference
 from coordination.benchmark._shipping import Payload
 from coordination.benchmark._sources import library_digest
@@ -27,8 +27,16 @@ Models = list[Payload] | str
 class TaskPlan:
     """The `jobs` that are still to do, and the `index` of artifacts that the manifest keeps."""
 
-    def __init__(self, config: Config, task: Task, folder: RunFolder, versions: dict[str, str]):
-        self._task, self._folder = task, folder
+    def __init__(
+        self,
+        config: Config,
+        task: Task,
+        folder: RunFolder,
+        versions: dict[str, str],
+        earlier: RunFolder | None = None,
+    ) -> None:
+        self._task, self._folder, self._seeds = task, folder, config.seeds
+        self._borrowed = self._borrow(earlier) if earlier and not task.novices else {}
         self._training_versions = versions | {SOURCE: library_digest(training=True)}
         self.jobs: list[Job] = []
         self.reused = 0
@@ -44,11 +52,22 @@ class TaskPlan:
         seed, validation = config.seeds[0], config.validation[0]
         self.index = {
             "reference": self._reference,
-            "novices": {s: None if task.novices else self._novice(s) for s in config.seeds},
+            "novices": {s: _identity(self._novice(s)) for s in config.seeds},
+            "borrowed": list(self._borrowed),
             "results": results,
             "diagnosis": self._add_diagnosis(seed),
             "animation": self._add_animation(validation, results[seed][validation]),
         }
+
+    def _borrow(self, earlier: RunFolder) -> dict[int, str]:
+        """By seed, the novices that the earlier run trained as this one would. They are copied."""
+        keys = {*Recipe.model_fields, "train_env", "train_env_kwargs", "action_noise"}
+        training, names = self._task.config.model_dump(mode="json", include=keys), {}
+        for seed in self._seeds:
+            if name := earlier.trained_novice(training, seed):
+                self._folder.save_models(name, earlier.models(name) or [])
+                names[seed] = name
+        return names
 
     def _is_missing(self, name: str, read: Callable[[str], object]) -> bool:
         """True only once for a name, so that no artifact gets two jobs."""
@@ -71,13 +90,14 @@ class TaskPlan:
         stage: Stage,
         needs: list[Models],
         prepare: Callable[[], Callable[[], list[Artifact]]],
+        turn: int = 0,
     ) -> None:
         def save(artifacts: list[Artifact]) -> None:
             for name, artifact in zip(names, artifacts, strict=True):
                 self._folder.save_artifact(name, artifact)
 
         if names:
-            job = Job(self._task.config.name, label, stage, len(names), [], prepare, save)
+            job = Job(self._task.config.name, label, stage, len(names), [], prepare, save, turn)
             self._add(job, names, needs)
 
     def _missing(self, *names: str) -> list[str]:
@@ -132,7 +152,7 @@ class TaskPlan:
         return self._add_training(task.train_env, task.config, seed, label, [self._reference])
 
     def _novice(self, seed: int) -> Models:
-        return self._task.novices.get(seed) or self._trained(seed)
+        return self._task.novices.get(seed) or self._borrowed.get(seed) or self._trained(seed)
 
     def _add_reference(self, versions: dict[str, str]) -> str:
         task, config = self._task, self._task.config
@@ -200,7 +220,9 @@ class TaskPlan:
         if first.score == SKYLINE:
             shared.append(config.gate_steps)
         if first.score not in UNVALIDATED:
-            shared += [config.share_tuning, config.success_return]
+            shared += [config.share_tuning]
+        if first.score not in UNVALIDATED or first.score in TEACHERS:
+            shared += [config.success_return]
         names, by_name = {}, {}
         for method in methods:
             code = task.scores[method.name].digest if method.is_users else None
@@ -216,7 +238,9 @@ class TaskPlan:
 
         labels = ", ".join(method.name for method in to_run)
         label = f"{labels} (seed {seed}{', simulated' if simulated else ''})"
-        self._add_artifacts(missing, label, Stage.METHODS, [self._reference, *members], prepare)
+        # Seed by seed, so that a run that is stopped has whole seeds to report.
+        needs, turn = [self._reference, *members], self._seeds.index(seed)
+        self._add_artifacts(missing, label, Stage.METHODS, needs, prepare, turn)
         return names
 
     def _add_diagnosis(self, seed: int) -> str:

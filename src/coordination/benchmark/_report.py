@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from coordination._checks import unknown_name
 from coordination._display import Row, frame, html_table
 from coordination._files import PathLike
-from coordination.benchmark._figures import leaderboard_figure
+from coordination.benchmark._figures import Styles, leaderboard_figure
 from coordination.benchmark._page import write_page
 from coordination.benchmark._results import load_results
-from coordination.benchmark._statistics import Statistics
+from coordination.benchmark._statistics import Statistics, boards
 from coordination.benchmark._store import RunFolder
 from coordination.benchmark._tables import latex_leaderboard, write_episodes, write_table
 
@@ -27,6 +27,11 @@ class BenchmarkResult:
 
     Attributes:
         report: The path of `report.html`.
+        summary: A row for each task, method and validation.
+        aggregate: Each method's means across tasks.
+        differences: Each method minus each other, paired by novice and level.
+        novices: Each novice's returns when it plays alone.
+        curves: A row for each price of help in each row of `summary`.
         leaderboard: The methods' means across tasks, best first. Its `measure` is "auc", or
             "relative_auc" if the tasks' returns have different scales.
         failures: By task, why it lacks results. Empty if the run is complete.
@@ -50,6 +55,9 @@ class BenchmarkResult:
 
         Args:
             table: "summary", "aggregate", "differences", "novices", "curves" or "leaderboard".
+
+        Returns:
+            The frame. It needs the `pandas` extra.
         """
         tables = (*_CSV_TABLES, "leaderboard")
         if table not in tables:
@@ -57,10 +65,15 @@ class BenchmarkResult:
         return frame(getattr(self, table))
 
     def plot(self) -> "Figure":
-        """The leaderboard, with its intervals."""
+        """Draw the leaderboard.
+
+        Returns:
+            A figure with each method's mean and its 95% interval.
+        """
         if not self.leaderboard:
             raise ValueError(f"No method has results to plot. See {self.report} for the reasons.")
-        return leaderboard_figure(self.leaderboard)
+        kinds = {row["method"]: row["score"] for row in self.leaderboard}
+        return leaderboard_figure(boards(self.leaderboard, kinds), Styles(kinds))
 
     def _repr_html_(self) -> str:
         failures = "".join(f" {task!r} is incomplete: {why}" for task, why in self.failures.items())
@@ -81,13 +94,20 @@ def write_outputs(folder: RunFolder) -> BenchmarkResult:
     if tables["leaderboard"]:
         latex = latex_leaderboard(tables["leaderboard"])
         folder.write("leaderboard.tex", latex.encode(errors="replace"))
-    write_page(folder, results, tables)
+    write_page(folder, results, statistics, tables)
     failures = {task.name: task.failure for task in results.tasks if task.failure}
     return BenchmarkResult(report=folder.path / "report.html", failures=failures, **tables)
 
 
 def build_report(folder: PathLike) -> BenchmarkResult:
-    """Write a run folder's tables, figures and report again, without playing or unpickling."""
+    """Write a run folder's tables, figures and report again, without playing or unpickling.
+
+    Args:
+        folder: The `out` of a run. If that stopped early, the seeds that it finished are reported.
+
+    Returns:
+        The same as `run_benchmark`.
+    """
     run = RunFolder(folder)
     run.manifest()  # Before the lock, which would leave a file in a folder that is not a run's.
     with run.locked():

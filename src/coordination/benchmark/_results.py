@@ -1,7 +1,9 @@
 """The results in a run folder, as arrays. Nothing here unpickles or needs an env."""
 
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,8 @@ from coordination.benchmark._methods import ALONE
 from coordination.benchmark._store import Artifact, RunFolder
 from coordination.metrics import cost_auc
 
+FAILED, UNFINISHED = "Failed.", "Not finished."
+_RESUME = "Run the benchmark again to finish it."
 _COUNTS = ("env_returns", "requests", "switches", "lengths", "successes")
 # Plain AUCs are averaged across tasks only while the experts' returns are within this factor.
 _SIMILAR_SCALES = 1.5
@@ -65,6 +69,10 @@ class TaskResults:
     diagnosis: Artifact | None
     animation: Artifact | None
     failure: str | None
+    #: For each seed, a text that is equal only for the same novice, in any task.
+    novices: tuple[str, ...] = ()
+    #: Whether any novice was trained by an earlier run.
+    borrowed: bool = False
 
     @property
     def name(self) -> str:
@@ -88,6 +96,11 @@ class TaskResults:
         methods = self.config["methods"]
         return {m: self.played[validation, m] for m in methods if (validation, m) in self.played}
 
+    def best(self, validation: str, kinds: Sequence[str]) -> str | None:
+        """The label with the highest test AUC among the methods of these kinds."""
+        labels = [m for v, m in self.played if v == validation and self.kind(m) in kinds]
+        return max(labels, key=lambda m: self.played[validation, m].areas.mean(), default=None)
+
     def alone(self, agent: str) -> Played | None:
         """The episodes of "novice" or "expert", which are played even if not listed."""
         found = (each for (_, method), each in self.played.items() if method == agent)
@@ -101,8 +114,9 @@ class Results:
     tasks: list[TaskResults]
 
     @cached_property
-    def methods(self) -> list[str]:
-        return list(dict.fromkeys(m for task in self.tasks for m in task.config["methods"]))
+    def methods(self) -> dict[str, str]:
+        """Every label, with the name behind it."""
+        return {m: task.kind(m) for task in self.tasks for m in task.config["methods"]}
 
     @cached_property
     def scales_differ(self) -> bool:
@@ -137,44 +151,74 @@ def _paid(arrays: dict[str, np.ndarray], costs: list[float], switch_cost: float)
     return requests + switch_cost * arrays["switches"]
 
 
+def _artifact_names(index: dict[str, Any], seed: int) -> Iterator[str]:
+    for by_method in index["results"][str(seed)].values():
+        yield from by_method.values()
+
+
+def _novices(task: dict[str, Any], index: dict[str, Any], seeds: list[int]) -> tuple[str, ...]:
+    """Older folders know a user's own novices only by what the config says of them."""
+    stated = itertools.cycle(task["novice"] or [None])
+    pairs = zip(seeds, stated, strict=False)
+    return tuple(str(index["novices"][str(seed)] or own) for seed, own in pairs)
+
+
 def _task_results(
-    folder: RunFolder, manifest: dict[str, Any], task: dict[str, Any], index: dict[str, Any]
+    read: Callable[[str], Artifact | None],
+    config: dict[str, Any],
+    task: dict[str, Any],
+    index: dict[str, Any],
+    failure: str | None,
 ) -> TaskResults:
-    config, reference = manifest["config"], folder.artifact(index["reference"])
-    failure = manifest["failures"].get(task["name"])
-    played, notes, unfinished = {}, {}, False
+    reference, played, notes = read(index["reference"]), {}, {}
     for validation in config["validation"]:
         by_seed = [index["results"][str(seed)][validation] for seed in config["seeds"]]
         for method in dict.fromkeys([*ALONE, *task["methods"]]):
             if method not in by_seed[0]:  # It is kept to the other validation.
                 continue
             key, names = (validation, method), [each[method] for each in by_seed]
-            found = [each for each in map(folder.artifact, names) if each is not None]
+            found = [each for each in map(read, names) if each is not None]
             reasons = [each.metadata["skipped"] for each in found if "skipped" in each.metadata]
             if reference is None or len(found) < len(names):
-                notes[key], unfinished = ["Failed." if failure else "Not finished."], True
+                notes[key] = [FAILED if failure else UNFINISHED]
             elif reasons:
-                notes[key] = [f"Left out for {len(reasons)} of {len(found)} novices. {reasons[0]}"]
+                notes[key] = [f"Left out for {len(reasons)} of {len(found)} seeds. {reasons[0]}"]
             else:
                 costs = reference.metadata["costs"]["test"]
                 played[key] = _returns(found, task, costs, config["alphas"])
                 notes[key] = list(dict.fromkeys(n for e in found for n in e.metadata["notes"]))
-    if unfinished and not failure:
-        failure = "Some results are missing. Run the benchmark again to finish it."
+    if left_out := [seed for seed in index["results"] if int(seed) not in config["seeds"]]:
+        seeds = f"seed{'s' * (len(left_out) > 1)} {', '.join(left_out)}"
+        failure = failure or f"The run stopped early, so the results are without {seeds}. {_RESUME}"
+    elif [UNFINISHED] in notes.values():
+        failure = f"Some results are missing. {_RESUME}"
     return TaskResults(
         config=task,
         reference=reference.metadata if reference else None,
         played=played,
         notes=notes,
-        diagnosis=folder.artifact(index["diagnosis"]),
-        animation=folder.artifact(index["animation"]),
+        diagnosis=read(index["diagnosis"]),
+        animation=read(index["animation"]),
         failure=failure,
+        novices=_novices(task, index, config["seeds"]),
+        borrowed=bool(index.get("borrowed")),
     )
 
 
 def load_results(folder: RunFolder) -> Results:
-    manifest = folder.manifest()
+    """Of a run that stopped early, the first seeds that are whole, if there are any."""
+    manifest, read = folder.manifest(), cache(folder.artifact)
     with reporting_damage(folder.path / "run.json", "run"):
-        pairs = zip(manifest["config"]["tasks"], manifest["units"], strict=True)
-        tasks = [_task_results(folder, manifest, task, index) for task, index in pairs]
-        return Results(manifest["config"], manifest["packages"], tasks)
+        config, failures = manifest["config"], manifest["failures"]
+        pairs = list(zip(config["tasks"], manifest["units"], strict=True))
+        sound = [index for task, index in pairs if task["name"] not in failures]
+
+        def is_whole(seed: int) -> bool:
+            return all(read(name) for index in sound for name in _artifact_names(index, seed))
+
+        config["seeds"] = list(itertools.takewhile(is_whole, config["seeds"])) or config["seeds"]
+        tasks = [
+            _task_results(read, config, task, index, failures.get(task["name"]))
+            for task, index in pairs
+        ]
+        return Results(config, manifest["packages"], tasks)

@@ -23,6 +23,7 @@ def run_benchmark(
     workers: int = 1,
     scheduler: str | None = None,
     progress: bool = False,
+    novices_from: PathLike | None = None,
 ) -> BenchmarkResult:
     """Do whatever the folder `out` still lacks for this config, then write its tables and report.
 
@@ -30,9 +31,16 @@ def run_benchmark(
     the others go on, and the result's `failures` names it.
 
     Args:
+        config_path: A YAML file of tasks and methods.
+        out: The run folder. It is made if it is missing, and finished work in it is reused.
         workers: Processes on this machine.
         scheduler: The address of a Dask scheduler, whose workers do the work instead.
         progress: Show a progress bar, and failures as they happen, on standard error.
+        novices_from: An earlier run's folder, which you trust. A novice that it trained with the
+            same training env, recipe and seed is taken from there, whatever code trained it.
+
+    Returns:
+        The tables, the path of the report, and the reason for each task that failed.
     """
     if check_count("workers", workers) > 1 and scheduler is not None:
         raise ValueError("A scheduler brings its own workers. Give workers or scheduler, not both.")
@@ -40,9 +48,12 @@ def run_benchmark(
     config = read_config(path)
     tasks = resolve_tasks(config, path)
     folder, versions = RunFolder(out), package_versions()
+    earlier = None if novices_from is None else RunFolder(novices_from)
+    if earlier:
+        earlier.manifest()  # So that a wrong folder is refused before `out` is made.
     # A job may import from beside the config too, and must not get an earlier import either.
     with folder.locked(), user_modules(path.absolute().parent):
-        plans = [TaskPlan(config, task, folder, versions) for task in tasks]
+        plans = [TaskPlan(config, task, folder, versions, earlier) for task in tasks]
         manifest: dict[str, Any] = {
             "config": config.model_dump(mode="json"),
             "packages": versions,

@@ -40,13 +40,16 @@ _ASKING_FOR_HELP = (
     "benchmark/_experiment.py",
     "benchmark/_methods.py",
     "benchmark/_reference.py",
+    "apprentice/",
     "calibration/",
     "ceilings/",
     "core/",
     "diagnostics/",
+    "learning/",
     "metrics/",
     "rules/",
     "scores/",
+    "teaching/",
 )
 
 

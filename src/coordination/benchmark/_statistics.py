@@ -1,39 +1,36 @@
 """The rows of the tables: each task's measures, their means across tasks, and their differences."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
 from coordination._display import Row
 from coordination.benchmark._measures import (
-    BEST_ALONE,
-    BEST_LOGIT,
+    PICKED,
     Areas,
     estimate,
     gap_recovered,
     help_needed,
+    independent,
     novice_rows,
     rates,
     spending,
     task_areas,
 )
-from coordination.benchmark._methods import SKYLINE
+from coordination.benchmark._methods import ALONE, SKYLINE, UNVALIDATED, YARDSTICKS
 from coordination.benchmark._results import Played, Results, Returns, TaskResults
+
+#: A validation and a method.
+Entry = tuple[str, str]
 
 
 def _areas_row(areas: list[Areas], prefix: str = "") -> Row:
     return (
-        estimate(f"{prefix}auc", [each.auc for each in areas])
-        | estimate(f"{prefix}relative_auc", [each.relative_auc for each in areas], "relative_")
-        | estimate(f"{prefix}ceiling_share", [each.ceiling_share for each in areas], "ceiling_")
+        estimate(f"{prefix}auc", independent(areas, "auc"))
+        | estimate(f"{prefix}relative_auc", independent(areas, "relative_auc"), "relative_")
+        | estimate(f"{prefix}ceiling_share", independent(areas, "ceiling_share"), "ceiling_")
     )
-
-
-def _middle(matrices: list[np.ndarray | None]) -> list[np.ndarray | None]:
-    """The tasks that an interquartile mean keeps."""
-    ranked = sorted((each for each in matrices if each is not None), key=np.mean)
-    quarter = len(ranked) // 4
-    return [*ranked[quarter : len(ranked) - quarter]]
 
 
 def _mean_count(counts: list[int | None]) -> int | None:
@@ -42,14 +39,35 @@ def _mean_count(counts: list[int | None]) -> int | None:
 
 
 def _minus(first: Areas, second: Areas) -> Areas:
+    # A rule that is as good as the ceiling must not differ from it by a rounding error.
+    differs = ~np.isclose(first.auc, second.auc, rtol=1e-12, atol=0)
     relative = None
     if first.relative_auc is not None and second.relative_auc is not None:
-        relative = first.relative_auc - second.relative_auc
-    return Areas(first.auc - second.auc, relative, None)
+        relative = np.where(differs, first.relative_auc - second.relative_auc, 0.0)
+    return Areas(np.where(differs, first.auc - second.auc, 0.0), relative, None, first.novices)
+
+
+def boards(rows: list[Row], kinds: dict[str, str]) -> dict[str, list[Row]]:
+    """Rows by what their methods had: the real expert ("true"), or only a "simulated" one.
+
+    A method that always has the real expert stands once, whatever the validation. Yardsticks
+    come last.
+    """
+    found: dict[str, dict[str, Row]] = {"true": {}, "simulated": {}}
+    for row in sorted(rows, key=lambda row: kinds[row["method"]] in YARDSTICKS):
+        kind = kinds[row["method"]]
+        board = "true" if kind in UNVALIDATED and kind not in ALONE else row["validation"]
+        if row["validation"] == board or row["method"] not in found[board]:
+            found[board].pop(row["method"], None)
+            found[board][row["method"]] = row
+    # The two agents alone make no board of their own beside another.
+    busy = [b for b, own in found.items() if any(kinds[method] not in ALONE for method in own)]
+    shown = busy or [board for board, own in found.items() if own][:1]
+    return {board: list(found[board].values()) for board in shown}
 
 
 class Statistics:
-    """Each method gives the rows of one table."""
+    """The tables of one run."""
 
     def __init__(self, results: Results) -> None:
         self._results = results
@@ -57,7 +75,8 @@ class Statistics:
             validation: {task.name: task_areas(task, validation) for task in results.tasks}
             for validation in results.config["validation"]
         }
-        self._methods = [*results.methods, BEST_LOGIT, BEST_ALONE]
+        self._methods = [*results.methods, *PICKED]
+        self._differences: dict[tuple[Entry, Entry], dict[str, Row]] = {}
 
     def _cells(self) -> Iterator[tuple[TaskResults, str, str, Returns | None]]:
         for task in self._results.tasks:
@@ -105,9 +124,9 @@ class Statistics:
                 row: Row = {"method": method, "validation": validation, "tasks": len(tasks)}
                 row |= _areas_row(areas, "mean_")
                 row["ceiling_tasks"] = sum(each.ceiling_share is not None for each in areas)
-                row |= estimate("iqm_auc", _middle([each.auc for each in areas]), "iqm_")
-                relative = _middle([each.relative_auc for each in areas])
-                row |= estimate("iqm_relative_auc", relative, "iqm_relative_")
+                for measure in ("auc", "relative_auc"):
+                    middle = independent(areas, measure, interquartile=True)
+                    row |= estimate(f"iqm_{measure}", middle, f"iqm_{measure.removesuffix('auc')}")
                 spent = [spending(task.played.get((validation, method))) for task in tasks]
                 for name in ("expert_calls", "env_steps"):
                     row[name] = _mean_count([each[name] for each in spent])
@@ -137,6 +156,7 @@ class Statistics:
                 "expert_calls": row["expert_calls"],
                 "env_steps": row["env_steps"],
                 "shared_by": row["shared_by"],
+                "score": self._results.methods[row["method"]],
             }
             for row in aggregate
             if row["method"] in self._results.methods and row[name] is not None
@@ -144,26 +164,34 @@ class Statistics:
         order = list(self._areas).index
         return sorted(rows, key=lambda row: (order(row["validation"]), -row["tasks"], -row["mean"]))
 
+    def difference(self, first: Entry, second: Entry) -> dict[str, Row]:
+        """The first minus the second, by task where both have results. Under "" is their mean."""
+        if (first, second) not in self._differences:
+            gaps = {
+                name: [_minus(areas[first[1]], self._areas[second[0]][name][second[1]])]
+                for name, areas in self._areas[first[0]].items()
+                if first[1] in areas and second[1] in self._areas[second[0]][name]
+            }
+            mean = {"": [gap for (gap,) in gaps.values()]} if gaps else {}
+            self._differences[first, second] = {
+                name: {"tasks": len(parts)}
+                | estimate("difference", independent(parts, "auc"))
+                | estimate("relative_difference", independent(parts, "relative_auc"), "relative_")
+                for name, parts in (mean | gaps).items()
+            }
+        return self._differences[first, second]
+
     def differences(self) -> list[Row]:
-        """Each method minus each other: on every task that has both, and as the mean of those."""
-        rows = []
-        pairs = [(a, b) for a in self._results.methods for b in self._methods if a != b]
-        for validation, by_task in self._areas.items():
-            for method, baseline in pairs:
-                gaps = {
-                    name: _minus(areas[method], areas[baseline])
-                    for name, areas in by_task.items()
-                    if method in areas and baseline in areas
-                }
-                scopes = [("mean", "", list(gaps.values()))] if gaps else []
-                scopes += [("task", name, [gap]) for name, gap in gaps.items()]
-                for scope, name, parts in scopes:
-                    row: Row = {"scope": scope, "task": name, "method": method}
-                    row |= {"baseline": baseline, "validation": validation, "tasks": len(parts)}
-                    row |= estimate("difference", [part.auc for part in parts])
-                    relative = [part.relative_auc for part in parts]
-                    rows.append(row | estimate("relative_difference", relative, "relative_"))
-        return rows
+        """Each method minus each other, under one validation."""
+        return [
+            {"scope": "task" if name else "mean", "task": name, "method": method}
+            | {"baseline": baseline, "validation": validation}
+            | row
+            for validation in self._areas
+            for method, baseline in itertools.product(self._results.methods, self._methods)
+            if method != baseline
+            for name, row in self.difference((validation, method), (validation, baseline)).items()
+        ]
 
     def novices(self) -> list[Row]:
         seeds = self._results.config["seeds"]

@@ -49,7 +49,7 @@ _OUTPUTS = re.compile(
     | errors\.log
     | leaderboard\.tex
     | figures/leaderboard(-calls)?\.(png|pdf)
-    | figures/task-\d+-[\w-]+-(returns\.png|returns\.pdf|confidence\.png|episode-\d\.gif)
+    | figures/task-\d+-[\w-]+-((returns|answers)\.(png|pdf)|confidence\.png|episode-\d\.gif)
     | (\w+/)?\.[0-9a-f]{32}\.partial
     """,
     re.VERBOSE,
@@ -187,6 +187,16 @@ class RunFolder:
         except (FileNotFoundError, zipfile.BadZipFile):
             return None
         return None if damaged else contents
+
+    def trained_novice(self, task: dict[str, Any], seed: int) -> str | None:
+        """The name of a novice that this run trained with the seed and these keys of a task."""
+        manifest = self.manifest()
+        with reporting_damage(self._manifest, "run"):
+            for other, index in zip(manifest["config"]["tasks"], manifest["units"], strict=True):
+                name = index["novices"].get(str(seed))
+                if task.items() <= other.items() and isinstance(name, str) and self.models(name):
+                    return name
+        return None
 
     def save_models(self, name: str, contents: Sequence[bytes]) -> None:
         files = [f"{name}.zip", *(f"{name}-weaker-{n}.zip" for n in range(1, len(contents)))]

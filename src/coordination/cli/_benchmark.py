@@ -60,6 +60,9 @@ def benchmark(
     scheduler: Annotated[
         str | None, Option(help="Use a Dask cluster instead, such as tcp://127.0.0.1:8786.")
     ] = None,
+    novices_from: Annotated[
+        Path | None, Option(help="An earlier run folder, whose trained novices are used again.")
+    ] = None,
     as_json: o.Json = False,
 ) -> None:
     """Compare ways to ask for help, and write summary.csv and report.html.
@@ -71,7 +74,10 @@ def benchmark(
     # Animations are drawn off screen, and SDL would complain of a missing display.
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    _show(run_benchmark(config, out, workers=workers, scheduler=scheduler, progress=True), as_json)
+    result = run_benchmark(
+        config, out, workers=workers, scheduler=scheduler, progress=True, novices_from=novices_from
+    )
+    _show(result, as_json)
 
 
 def report(

@@ -53,7 +53,7 @@ def diagnosis_figure(
             axes.hist(sample, edges, weights=shares, alpha=0.6, label=label)
         axes.set_title(plain(name), fontsize=10)
         if index == 0:
-            axes.legend(fontsize=8)
+            axes.legend(fontsize=9)
     right.set(title="Risk and coverage", xlabel="share of test states kept", ylabel="disagreement")
-    right.legend(fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5))
+    right.legend(fontsize=9, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=3, frameon=False)
     return figure
