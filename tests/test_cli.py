@@ -4,10 +4,12 @@ import sys
 
 import pytest
 from command_line import run
+from matplotlib.figure import Figure
 from stable_baselines3 import DQN, PPO
 from toys import pole_expert
 
 from coordination import Episodes, HelpRule, Pool, calibrate, evaluate, explore
+from coordination._files import check_output
 from coordination.policies import Ensemble, load_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::coordination.CalibrationWarning")
@@ -165,6 +167,12 @@ def test_diagnose_with_a_q_network_as_the_expert(command, folder):
     assert {"margin", "knn", "value"} <= {row["score"] for row in printed["rows"]}
     assert {row["shift_auroc"] for row in printed["rows"]} == {0.5}
     assert (folder / "diagnosis.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.pdf", "a.svg", "a.jpg", "a.tiff", "a.webp"])
+def test_a_figure_may_replace_an_earlier_one(tmp_path, name):
+    Figure(figsize=(0.1, 0.1)).savefig(tmp_path / name)
+    assert check_output(tmp_path / name, "figure") == tmp_path / name
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,8 @@ PathLike = str | os.PathLike[str]
 #: A source file that is newer than this may differ from the code that is running.
 IMPORT_TIME = time.time()
 
+# Matplotlib writes its name into files of its other formats.
+_UNSIGNED_FIGURES = (".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".svgz")
 _HEADER = "header.json"
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -80,7 +82,8 @@ def check_output(path: PathLike, kind: str) -> Path:
     tempfile.TemporaryFile(dir=target.parent).close()
     if target.exists() and target.stat().st_size:
         found = _archive_kind(target)
-        if found is None and kind == "figure" and b"atplotlib" in target.read_bytes():
+        is_unsigned = target.suffix.lower() in _UNSIGNED_FIGURES
+        if kind == "figure" and not found and (is_unsigned or b"atplotlib" in target.read_bytes()):
             return target
         if found != kind:
             raise _in_the_way(target, found, kind)

@@ -24,7 +24,7 @@ def _show_calibration(tuned: coordination.Calibration, out: Path, as_json: bool)
     if as_json:
         candidates = [figures(each) for each in tuned.candidates]
         chosen = {"best": figures(tuned.best), "explanation": tuned.explanation, "file": out}
-        spent = {"expert_calls": tuned.expert_calls, "env_steps": tuned.env_steps}
+        spent = {name: getattr(tuned, name) for name in ("expert_calls", "env_steps", "estimated")}
         print_json(chosen | spent | {"candidates": candidates})
         return
     shown, title = tuned.candidates, "Candidates on the validation levels"
@@ -33,6 +33,8 @@ def _show_calibration(tuned: coordination.Calibration, out: Path, as_json: bool)
         ranked = sorted(others, key=lambda each: -each.mean_return)[: _MOST_ROWS_SHOWN // 2]
         shown = list(dict.fromkeys([tuned.best, *ranked, tuned.never, tuned.always]))
         title = f"The best of {len(tuned.candidates)} candidates, and the baselines"
+    if tuned.estimated:
+        title += ": estimates, not measurements"
     rows = [
         (
             "*" if each is tuned.best else "",
@@ -50,7 +52,9 @@ def _show_calibration(tuned: coordination.Calibration, out: Path, as_json: bool)
     print(f"Saved to {out}.")
 
 
+@o.with_setup()
 def calibrate(
+    setup: o.Setup,
     env: o.Env,
     pool: Annotated[Path, Option(help="The file that `explore` saved.")],
     novice: o.Novice,
@@ -83,25 +87,12 @@ def calibrate(
         list[str] | None,
         Option(help="Earlier checkpoints: validate in simulation on the training ENV, no expert."),
     ] = None,
-    novice_normalize: o.Normalize = None,
-    novice_frame_stack: o.FrameStack = None,
-    expert_normalize: o.Normalize = None,
-    expert_frame_stack: o.FrameStack = None,
-    posterior: o.Posterior = None,
-    workers: o.Workers = 1,
-    max_steps: o.MaxSteps = None,
-    max_concurrent_requests: o.MaxConcurrentRequests = None,
-    max_envs: o.MaxEnvs = None,
-    shortcuts: o.Shortcuts = True,
-    batch_invariant: o.BatchInvariant = True,
     as_json: o.Json = False,
 ) -> None:
     """Play candidate rules on validation levels, and save the best."""
     out = check_output(out, "rule")
     states, make_env = Pool.load(pool), o.resolve_env(env)
-    agent = o.resolve_novice(
-        novice, novice_normalize, novice_frame_stack, posterior, states, batch_invariant
-    )
+    agent = setup.novice(novice, states)
     scores = [o.resolve_score(each) for each in score or ["auto"]]
     if detectors := [type(each).__name__ for each in scores if is_detector(each)]:
         raise ValueError(
@@ -118,34 +109,21 @@ def calibrate(
         "budget": budget,
         "hand_over_after": hand_over_after,
         "min_expert_steps": min_expert_steps,
-        **o.run_options(
-            workers=workers,
-            max_steps=max_steps,
-            shortcuts=shortcuts,
-            max_envs=max_envs,
-            max_concurrent_requests=max_concurrent_requests,
-        ),
+        **setup.run_options(),
     }
     if weaker:
-        if posterior or (help_rate, min_success, success_return) != (None, None, None):
+        if setup.posterior or (help_rate, min_success, success_return) != (None, None, None):
             raise ValueError(
                 "--weaker takes no --help-rate, --min-success, --success-return or --posterior."
             )
-        earlier = [
-            o.resolve_agent(
-                each, "weaker checkpoint", novice_normalize, novice_frame_stack, batch_invariant
-            )
-            for each in weaker
-        ]
+        earlier = [setup.weaker(each) for each in weaker]
         tuned = coordination.calibrate_simulated(states, make_env, agent, earlier, **settings)
     else:
         tuned = coordination.calibrate(
             states,
             make_env,
             agent,
-            o.resolve_agent(
-                expert, "expert", expert_normalize, expert_frame_stack, batch_invariant
-            ),
+            setup.expert(expert),
             max_expert_calls=max_expert_calls,
             help_rate=help_rate,
             min_success=min_success,

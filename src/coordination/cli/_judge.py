@@ -22,7 +22,9 @@ def _no_answer(observation: Any) -> None:
     """Stands in for the expert of a rule that never asks."""
 
 
+@o.with_setup()
 def evaluate(
+    setup: o.Setup,
     env: o.Env,
     rule: Annotated[
         str, Option(help="The file that `calibrate` saved, never, always or learning.")
@@ -43,17 +45,6 @@ def evaluate(
         list[str] | None, Option(help="module:name of each score of yours that the rule uses.")
     ] = None,
     pool: _PoolForLaplace = None,
-    novice_normalize: o.Normalize = None,
-    novice_frame_stack: o.FrameStack = None,
-    expert_normalize: o.Normalize = None,
-    expert_frame_stack: o.FrameStack = None,
-    posterior: o.Posterior = None,
-    workers: o.Workers = 1,
-    max_steps: o.MaxSteps = None,
-    max_concurrent_requests: o.MaxConcurrentRequests = None,
-    max_envs: o.MaxEnvs = None,
-    shortcuts: o.Shortcuts = True,
-    batch_invariant: o.BatchInvariant = True,
     as_json: o.Json = False,
 ) -> None:
     """Play a rule on test levels."""
@@ -62,14 +53,10 @@ def evaluate(
     states = Pool.load(pool) if pool else None
     helper: Any = _no_answer
     if expert or rule != "never":
-        helper = o.resolve_agent(
-            expert or "planner", "expert", expert_normalize, expert_frame_stack, batch_invariant
-        )
+        helper = setup.expert(expert or "planner")
     result = coordination.evaluate(
         o.resolve_env(env),
-        o.resolve_novice(
-            novice, novice_normalize, novice_frame_stack, posterior, states, batch_invariant
-        ),
+        setup.novice(novice, states),
         helper,
         loaded,
         seeds=read_seeds(seeds),
@@ -77,14 +64,7 @@ def evaluate(
         switch_cost=switch_cost,
         success_return=success_return,
         record=record is not None,
-        **o.run_options(
-            expert_timeout=expert_timeout,
-            workers=workers,
-            max_steps=max_steps,
-            shortcuts=shortcuts,
-            max_envs=max_envs,
-            max_concurrent_requests=max_concurrent_requests,
-        ),
+        **setup.run_options(expert_timeout=expert_timeout),
     )
     if record and result.episodes is not None:
         result.episodes.save(record)
@@ -109,7 +89,9 @@ def _check_figure(path: Path) -> Path:
     return check_output(path, "figure")
 
 
+@o.with_setup()
 def diagnose(
+    setup: o.Setup,
     train_env: Annotated[str, Argument(help=o.ENV_HELP)],
     test_env: Annotated[str, Argument(help="The shifted env.")],
     novice: o.Novice,
@@ -122,17 +104,6 @@ def diagnose(
     success_return: o.SuccessReturn = None,
     deterministic: o.Deterministic = None,
     pool: _PoolForLaplace = None,
-    novice_normalize: o.Normalize = None,
-    novice_frame_stack: o.FrameStack = None,
-    expert_normalize: o.Normalize = None,
-    expert_frame_stack: o.FrameStack = None,
-    posterior: o.Posterior = None,
-    workers: o.Workers = 1,
-    max_steps: o.MaxSteps = None,
-    max_concurrent_requests: o.MaxConcurrentRequests = None,
-    max_envs: o.MaxEnvs = None,
-    shortcuts: o.Shortcuts = True,
-    batch_invariant: o.BatchInvariant = True,
     as_json: o.Json = False,
 ) -> None:
     """Show how well each score detects shift, disagreement with the expert, and failure."""
@@ -143,21 +114,13 @@ def diagnose(
     diagnosis = coordination.diagnose(
         o.resolve_env(train_env),
         o.resolve_env(test_env),
-        o.resolve_novice(
-            novice, novice_normalize, novice_frame_stack, posterior, states, batch_invariant
-        ),
-        o.resolve_agent(expert, "expert", expert_normalize, expert_frame_stack, batch_invariant),
+        setup.novice(novice, states),
+        setup.expert(expert),
         seeds=read_seeds(seeds),
         scores=[o.resolve_score(each) for each in score] if score else None,
         success_return=success_return,
         deterministic=deterministic,
-        **o.run_options(
-            workers=workers,
-            max_steps=max_steps,
-            shortcuts=shortcuts,
-            max_envs=max_envs,
-            max_concurrent_requests=max_concurrent_requests,
-        ),
+        **setup.run_options(),
     )
     save_figure(diagnosis.plot(), out)
     if as_json:

@@ -1,6 +1,8 @@
 """Options that several commands share, and the objects that they name."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -69,35 +71,76 @@ Normalize = Annotated[
 FrameStack = Annotated[
     int | None, whole("That agent's VecFrameStack size.", rich_help_panel=_AGENTS)
 ]
-Posterior = Annotated[
-    str | None,
-    Option(help="'dropout' or 'laplace', for the Bayesian scores.", rich_help_panel=_AGENTS),
-]
-Workers = Annotated[int, whole("Processes.", rich_help_panel=_RUN)]
-MaxSteps = Annotated[
-    int | None,
-    whole("An episode this long is an error.", show_default="10000", rich_help_panel=_RUN),
-]
-Shortcuts = Annotated[
-    bool, Option(help="Share and cache work. Results stay the same.", rich_help_panel=_RUN)
-]
-MaxEnvs = Annotated[int | None, whole("The most envs open at once.", rich_help_panel=_RUN)]
-MaxConcurrentRequests = Annotated[
-    int | None, whole("Requests that may wait for the expert at once.", rich_help_panel=_RUN)
-]
-BatchInvariant = Annotated[
-    bool,
-    Option(
-        help="Keep networks' outputs independent of the batch. Convolutions are quicker without.",
-        rich_help_panel=_RUN,
-    ),
-]
 
 
-def run_options(**given: Any) -> RunOptions:
-    """Those that are None are left to the library's defaults."""
-    options: Any = {name: value for name, value in given.items() if value is not None}
-    return {**options, "progress": True}
+@dataclass(frozen=True)
+class Setup:
+    """The options that commands which play episodes share. See `with_setup`."""
+
+    novice_normalize: Normalize = None
+    novice_frame_stack: FrameStack = None
+    expert_normalize: Normalize = None
+    expert_frame_stack: FrameStack = None
+    posterior: Annotated[
+        str | None,
+        Option(help="'dropout' or 'laplace', for the Bayesian scores.", rich_help_panel=_AGENTS),
+    ] = None
+    workers: Annotated[int, whole("Processes.", rich_help_panel=_RUN)] = 1
+    max_steps: Annotated[
+        int | None,
+        whole("An episode this long is an error.", show_default="10000", rich_help_panel=_RUN),
+    ] = None
+    max_concurrent_requests: Annotated[
+        int | None, whole("Requests that may wait for the expert at once.", rich_help_panel=_RUN)
+    ] = None
+    max_envs: Annotated[int | None, whole("The most envs open at once.", rich_help_panel=_RUN)] = (
+        None
+    )
+    shortcuts: Annotated[
+        bool, Option(help="Share and cache work. Results stay the same.", rich_help_panel=_RUN)
+    ] = True
+    batch_invariant: Annotated[
+        bool,
+        Option(
+            help="Keep outputs independent of the batch. Convolutions are quicker without.",
+            rich_help_panel=_RUN,
+        ),
+    ] = True
+
+    def novice(self, texts: list[str], pool: Pool | None = None) -> Any:
+        preprocessing = self.novice_normalize, self.novice_frame_stack
+        return resolve_novice(texts, *preprocessing, self.posterior, pool, self.batch_invariant)
+
+    def weaker(self, text: str) -> Any:
+        preprocessing = self.novice_normalize, self.novice_frame_stack
+        return resolve_agent(text, "weaker checkpoint", *preprocessing, self.batch_invariant)
+
+    def expert(self, text: str) -> Any:
+        preprocessing = self.expert_normalize, self.expert_frame_stack
+        return resolve_agent(text, "expert", *preprocessing, self.batch_invariant)
+
+    def run_options(self, **more: Any) -> RunOptions:
+        """Those that are None are left to the library's defaults."""
+        given = {k: v for k, v in vars(self).items() if k in RunOptions.__annotations__} | more
+        options: Any = {name: value for name, value in given.items() if value is not None}
+        return {**options, "progress": True}
+
+
+def with_setup(*left_out: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the options of `Setup` but for these, in place of its first parameter."""
+    shared = [each for each in signature(Setup).parameters.values() if each.name not in left_out]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        def run(**given: Any) -> None:
+            command(Setup(**{each.name: given.pop(each.name) for each in shared}), **given)
+
+        parameters = [*signature(command).parameters.values(), *shared][1:]
+        run.__name__, run.__doc__ = command.__name__, command.__doc__
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        vars(run)["__signature__"] = Signature(parameters)
+        return run
+
+    return decorate
 
 
 def resolve_env(text: str) -> Any:

@@ -60,7 +60,9 @@ def train(
     )
 
 
+@o.with_setup("expert_normalize", "expert_frame_stack", "max_concurrent_requests")
 def explore(
+    setup: o.Setup,
     env: o.Env,
     novice: o.Novice,
     out: Annotated[Path, Option(help="Where the pool goes.")] = Path("novice.pool"),
@@ -70,34 +72,22 @@ def explore(
     max_states: Annotated[int | None, o.whole("Keep a uniform sample this large.")] = None,
     keep_observations: Annotated[bool, Option(help="Some scores need them.")] = True,
     success_return: o.SuccessReturn = None,
-    novice_normalize: o.Normalize = None,
-    novice_frame_stack: o.FrameStack = None,
-    posterior: o.Posterior = None,
-    workers: o.Workers = 1,
-    max_steps: o.MaxSteps = None,
-    max_envs: o.MaxEnvs = None,
-    shortcuts: o.Shortcuts = True,
-    batch_invariant: o.BatchInvariant = True,
     as_json: o.Json = False,
 ) -> None:
     """Let the novice play its training env alone, and save the pool of states it visits."""
-    if posterior == "laplace":
+    if setup.posterior == "laplace":
         raise ValueError("Laplace is fitted on the pool. Give --posterior laplace to calibrate.")
     out = check_output(out, "pool")
     pool = coordination.explore(
         o.resolve_env(env),
-        o.resolve_novice(
-            novice, novice_normalize, novice_frame_stack, posterior, None, batch_invariant
-        ),
+        setup.novice(novice),
         seeds=read_seeds(seeds),
         temperature=temperature,
         deterministic=deterministic,
         max_states=max_states,
         keep_observations=keep_observations,
         success_return=success_return,
-        **o.run_options(
-            workers=workers, max_steps=max_steps, shortcuts=shortcuts, max_envs=max_envs
-        ),
+        **setup.run_options(),
     )
     pool.save(out)
     figures = {"episodes": len(pool.seeds), "states": len(pool), "mean_return": pool.returns.mean()}
