@@ -1,6 +1,7 @@
 import compileall
 import gc
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -28,3 +29,20 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+# Not for the whole session, since Playwright keeps an event loop running in the main thread.
+@pytest.fixture(scope="module")
+def chromium():
+    from playwright.sync_api import expect, sync_playwright
+
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up("No chromium is on PATH. Install it, as with `apt-get install chromium`.")
+    off = ("gpu", "quic", "background-networking", "component-update", "sync")
+    flags = ["--no-first-run", *(f"--disable-{each}" for each in off)]
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=flags)
+        yield browser.new_context(viewport={"width": 1280, "height": 800})

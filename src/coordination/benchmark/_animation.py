@@ -5,7 +5,6 @@ import math
 from contextlib import closing
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
@@ -14,7 +13,7 @@ from coordination.benchmark._tasks import Task
 from coordination.rollouts import Outcomes, new_env
 from coordination.rules import HelpRule
 from coordination.scores import LOGIT_SCORES
-from coordination.wrappers import HelpRequestWrapper
+from coordination.wrappers import HelpRequestWrapper, is_vector_env
 
 _MOST_STEPS = 120
 _MOST_ANIMATIONS = 2
@@ -35,7 +34,7 @@ def record_episode(
     column = int(shared[row].argmax())
     rule, level, length = rules[row], task.levels["test"][column], outcomes.lengths[row, column]
     env = task.test_env.open()()
-    if not isinstance(env, gym.Env):  # A vector env cannot play one level by itself.
+    if is_vector_env(env):  # A vector env cannot play one level by itself.
         env.close()
         return None, {}
     env = HelpRequestWrapper(env, novices[row], task.open_expert(), rule)

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from coordination._prices import Prices
-
-# TMP from coordination.apprentice import Apprentice
+from coordination.apprentice import Apprentice
 from coordination.benchmark._animation import record_episode
 from coordination.benchmark._jobs import noting_warnings
 from coordination.benchmark._methods import (
@@ -30,8 +29,7 @@ from coordination.calibration import PERCENTILES, Calibration, calibrate, calibr
 from coordination.policies import Ensemble, Laplace, MCDropout
 from coordination.rollouts import Outcomes, Pool, Rollouts, explore
 from coordination.rules import LEARNED_SCORES, ConstantScoreError, HelpRule, fit_score, make_score
-
-# TMP from coordination.teaching import dagger, teach
+from coordination.teaching import dagger, teach
 
 _TEACHING_LEVELS = 1000
 _STORED = ("env_returns", "requests", "switches", "lengths", "successes")

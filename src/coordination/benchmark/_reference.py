@@ -18,6 +18,7 @@ from coordination.ceilings import Ceiling, NoCeilingError
 from coordination.policies import actions_of
 from coordination.rollouts import DEFAULT_STEP_LIMIT, EnvSource, Outcomes, Rollouts, new_env
 from coordination.rules import HelpRule
+from coordination.wrappers import is_vector_env
 
 _YARDSTICK_EPISODES = 32
 
@@ -53,7 +54,7 @@ def _random_return(task: Task, make_env: Any, seeds: range) -> float:
         space = _action_space(env)
         # With a level's own seed, the actions would repeat the draws that made the level.
         space.seed(seeds.stop)
-        if not isinstance(env, gym.Env):
+        if is_vector_env(env):
             played = _alone(task, make_env, lambda _: space.sample(), space, seeds)
             return float(played.env_returns.mean())
         # Not through the runner, for which an episode that random actions never end is an error.
@@ -85,7 +86,7 @@ def _reference(task: Task) -> dict[str, Any]:
                 f"train_env has the actions {train_space}, but test_env has {space}. "
                 "Use envs with the same actions."
             )
-        is_grid = isinstance(test, gym.Env) and minigrid.is_minigrid(test)
+        is_grid = not is_vector_env(test) and minigrid.is_minigrid(test)
         if isinstance(expert, minigrid.PlannerExpert) and not is_grid:
             raise ValueError(
                 "The default expert, the planner, plays MiniGrid levels only. Give the task an "
@@ -95,7 +96,7 @@ def _reference(task: Task) -> dict[str, Any]:
         distinct = {
             split: _levels(env, task.levels[split])
             for split, env in envs.items()
-            if isinstance(env, gym.Env)  # A vector env's levels cannot be set up one by one.
+            if not is_vector_env(env)  # A vector env's levels cannot be set up one by one.
         }
     played = {
         split: _alone(task, make_test, expert, space, task.levels[split])

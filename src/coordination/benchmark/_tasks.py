@@ -20,7 +20,7 @@ from coordination.benchmark._methods import Method
 from coordination.benchmark._shipping import Payload, pack
 from coordination.benchmark._sources import UserModules, user_modules
 from coordination.rollouts import RunOptions
-from coordination.wrappers import RandomActionNoise
+from coordination.wrappers import RandomActionNoise, is_vector_env
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Task:
 
 def _make_env(factory: Callable[..., gym.Env], kwargs: dict[str, Any], noise: float) -> gym.Env:
     env = factory(**kwargs)
-    if noise and not isinstance(env, gym.Env):
+    if noise and is_vector_env(env):
         raise ValueError("action_noise needs a single env. Add the noise inside the vector env.")
     return RandomActionNoise(env, noise) if noise else env
 
