@@ -4,14 +4,13 @@ import json
 import os
 import pickle
 import signal
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 
 import pytest
+from processes import started
 
 from coordination.benchmark import _jobs, run_benchmark
 
@@ -42,17 +41,6 @@ def tables(out):
     return [(out / f"{name}.csv").read_bytes() for name in ("summary", "differences", "episodes")]
 
 
-@contextmanager
-def started(*arguments, pause, cwd=None):
-    environment = os.environ | {"TOY_PAUSE": str(pause), "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(command, env=environment, cwd=cwd) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
 def written(path, ending):
     """The file's text, once another process has finished writing it."""
     for _ in range(3000):
@@ -70,17 +58,13 @@ def test_two_workers(config, expected, tmp_path):
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_a_stopped_run_resumes(config, expected, tmp_path, stop, status):
     out, pause = tmp_path / "out", tmp_path / "pause"
-    # A test runner in the background hands down an ignored SIGINT.
-    script = (
-        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
-        "from coordination.cli import main; main()"
-    )
-    with started("-c", script, "benchmark", config, "--out", out, pause=pause) as process:
+    with started("coordination", "benchmark", config, "--out", out, TOY_PAUSE=pause) as process:
         written(pause, "\n")
         with pytest.raises(RuntimeError, match="is busy"):
             run_benchmark(config, out)
-        process.send_signal(stop)
-        assert process.wait() == status
+        os.kill(process.pid, stop)
+        process.join()
+        assert process.exitcode == status
     resumed = run_benchmark(config, out)
     assert resumed.units_reused and resumed.units_made
     assert tables(out) == expected
@@ -93,7 +77,7 @@ def test_a_dask_cluster_that_loses_a_worker(config, expected, tmp_path):
     with ThreadPoolExecutor(1) as caller, ExitStack() as cluster:
 
         def start(*arguments):
-            process = started("-m", "dask", *arguments, *local, pause=pause, cwd=tmp_path)
+            process = started("dask", *arguments, *local, cwd=tmp_path, TOY_PAUSE=pause)
             return cluster.enter_context(process)
 
         start("scheduler", "--port", "0", "--scheduler-file", card)
