@@ -62,19 +62,24 @@ def _is_edited(path: Path) -> bool:
     return IMPORT_TIME < path.stat().st_mtime <= time.time()
 
 
+@cache
+def _source_files(library: Path) -> dict[str, Path]:
+    return dict(sorted((p.relative_to(library).as_posix(), p) for p in library.rglob("*.py")))
+
+
 def library_digest(*, training: bool = False) -> str:
     """Of this library's source that can change a result, or with `training` a trained model."""
     left_out = (*_PRESENTATION, *_ASKING_FOR_HELP) if training else _PRESENTATION
     digest = hashlib.sha256()
-    for name in sorted(path.relative_to(_LIBRARY).as_posix() for path in _LIBRARY.rglob("*.py")):
+    for name, path in _source_files(_LIBRARY).items():
         if name.startswith(left_out):
             continue
-        if _is_edited(_LIBRARY / name):
+        if _is_edited(path):
             raise RuntimeError(
-                f"{_LIBRARY / name} changed after this process imported coordination, so its "
+                f"{path} changed after this process imported coordination, so its "
                 "results could not be told from those of the new code. Start Python again."
             )
-        digest.update(name.encode() + b"\0" + _read(_LIBRARY / name))
+        digest.update(name.encode() + b"\0" + _read(path))
     return digest.hexdigest()[:12]
 
 
@@ -89,10 +94,11 @@ def _file_of(name: str) -> str | None:
 
 
 def _is_beside(folder: Path, name: str, file: str | None) -> bool:
-    top = folder / name.partition(".")[0]
-    if file is None or top.name == "coordination":
+    package = name.partition(".")[0]
+    # Comparing paths is slow, and text rules out most of the thousands of loaded modules.
+    if file is None or folder.name not in file or package == "coordination":
         return False
-    path = Path(file)
+    path, top = Path(file), folder / package
     return path == Path(f"{top}.py") or path.is_relative_to(top)
 
 

@@ -9,6 +9,7 @@ import unicodedata
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,6 +56,8 @@ _OUTPUTS = re.compile(
     re.VERBOSE,
 )
 _SUBFOLDERS = ("figures", "models", "units")
+# Every job asks, and each answer takes parsing a package's whole README.
+_installed_version = cache(version)
 
 
 class Artifact(NamedTuple):
@@ -67,7 +70,7 @@ def package_versions() -> dict[str, str]:
     found = {"python": ".".join(platform.python_version_tuple()[:2])}
     for name in _PACKAGES:
         try:
-            found[name] = version(name).partition("+")[0]
+            found[name] = _installed_version(name).partition("+")[0]
         except PackageNotFoundError:
             found[name] = "unknown"
     return found | {SOURCE: library_digest()}
