@@ -12,9 +12,9 @@ INSTALL := -m pip install --quiet --disable-pip-version-check --constraint const
 demo: $(VENV)/.installed
 	$(BIN)/coordination demo
 
-# ARGS are more options for `coordination play`.
+# Teach a small novice in the browser. ARGS are more options for `coordination play`.
 play: $(VENV)/.installed-play $(PLAY_NOVICE)
-	$(BIN)/coordination play MiniGrid-LavaGapS7-v0 --novice $(PLAY_NOVICE) $(ARGS)
+	$(BIN)/coordination play MiniGrid-LavaGapS7-v0 --novice $(PLAY_NOVICE) --teach $(ARGS)
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal

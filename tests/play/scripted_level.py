@@ -1,5 +1,7 @@
 """A MiniGrid level, and a novice whose proposal and confidence at each step are known."""
 
+import time
+
 import gymnasium as gym
 import numpy as np
 
@@ -14,8 +16,28 @@ def make():
     return gym.wrappers.TransformObservation(env, lambda _: env.unwrapped.step_count, space)
 
 
+def make_slow():
+    """As on a busy machine."""
+    return gym.wrappers.TransformReward(make(), lambda reward: time.sleep(0.04) or reward)
+
+
+def torque(observation):
+    """A novice for Pendulum."""
+    return np.array([1.5], np.float32)
+
+
 def novice(step):
     """Its proposal has a probability of 0.4 while it is unsure, and then of 0.99."""
     weights = np.ones(7)
-    weights[PROPOSALS[step]] = 4 if step < FIRST_SURE_STEP else 594
+    weights[PROPOSALS[step % len(PROPOSALS)]] = 4 if step < FIRST_SURE_STEP else 594
     return np.log(weights)
+
+
+def at_random(observation):
+    return np.zeros(7)
+
+
+def make_fragile():
+    """It crashes on a left turn."""
+    env = make()
+    return gym.wrappers.TransformAction(env, lambda action: action + 0 // int(action), None)

@@ -1,166 +1,184 @@
-"""The page in real Chromium."""
+"""Answering one step at a time, in real browsers."""
 
+import json
 import os
 import re
 import shutil
-import signal
-import subprocess
-import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from pathlib import Path
+from itertools import groupby
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from play.firefox import firefox_tab
+from play.playing import (
+    SCRIPTED,
+    actors,
+    at_step,
+    browsing,
+    button,
+    click,
+    page_of,
+    playing,
+    saved,
+    text,
+    type_keys,
+    until,
+)
+from play.scripted_level import FORWARD, LEFT, RIGHT
+from playwright.sync_api import expect
 
-from coordination import Episodes, HelpRule, WebExpert, evaluate
+from coordination import HelpRule, WebExpert, evaluate
 
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-LEFT, RIGHT, FORWARD = 0, 1, 2
-expect.set_options(timeout=30_000)
+DRIVING = "You are in control"
+PENDULUM = ["Pendulum-v1", "--novice", "play.scripted_level:torque", "--pace", 0.01]
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
+@pytest.fixture(params=["chromium", "firefox"])
+def each_browser(request, tmp_path):
+    if request.param == "chromium":
+        yield request.getfixturevalue("tab")
+    elif path := shutil.which("firefox") or shutil.which("firefox-esr"):
+        with firefox_tab(path, tmp_path / "profile") as page:
+            yield page
+    else:
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("No chromium is on PATH. Install it, as with `apt-get install chromium`.")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=FLAGS)
+        give_up("No Firefox is on PATH. Install it, as with `apt-get install firefox-esr`.")
 
 
-@contextmanager
-def browsing(chromium, url, width=1366):
-    """Fails if a page throws, or asks for anything that is not under `url`."""
-    trouble = []
-    with closing(chromium.new_context(viewport={"width": width, "height": 768})) as context:
-        context.on("request", lambda r: r.url.startswith((url, "data:")) or trouble.append(r.url))
-        context.on("weberror", lambda error: trouble.append(error.error))
-        page = context.new_page()
-        page.goto(url)
-        yield page
-    assert trouble == []
+@pytest.fixture
+def unsure_at_first(tmp_path):
+    """Options under which the scripted novice asks at its first five steps."""
+    HelpRule("max_prob", 0.9, deterministic=True).save(tmp_path / "given.rule")
+    return [*SCRIPTED, "--rule", tmp_path / "given.rule", "--cost", 0.05, "--pace", 0.01]
 
 
-@contextmanager
-def playing(*arguments):
-    """`coordination play` in a process of its own, and the address that it prints."""
-    agents = ["scripted_level:make", "--novice", "scripted_level:novice", "--no-browser"]
-    command = [sys.executable, "-m", "coordination", "play", *agents, *map(str, arguments)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=Path(__file__).parent, **pipes) as process:
-        try:
-            line = process.stderr.readline()
-            assert "http://" in line, line + process.stderr.read()
-            yield process, re.search(r"http://\S+", line)[0]
-        finally:
-            process.kill()
+def test_an_episode_by_keys_and_clicks_is_saved_as_it_was_played(
+    each_browser, tmp_path, unsure_at_first
+):
+    tab = each_browser
+    with playing(*unsure_at_first, "--out", tmp_path) as url:
+        tab.goto(url)
+        at_step(tab, 1)
+        assert re.search("max_prob.*0.4", text(tab, "#reason"))
+        assert text(tab, ".proposed") == "forward↑40% proposed"
+        until(tab, "document.querySelector('#frame').naturalWidth == 6 * 32")
+        click(tab, "forward", times=2)
+        type_keys(tab, "ArrowRight", "ArrowUp", "n")
 
+        at_step(tab, 6, "The novice is playing")
+        type_keys(tab, "ArrowUp")
+        until(tab, "/forward.*did not ask/.test(document.querySelector('#notice').textContent)")
+        type_keys(tab, "t", "ArrowLeft")
+        click(tab, "forward")
+        at_step(tab, 8, DRIVING)
+        assert [text(tab, id) for id in ("#requests", "#taken-over", "#cost")] == ["5", "2", "0.25"]
+        assert actors(tab) == [*["answered"] * 4, "declined", *["took_over"] * 2, "now"]
+        tab.evaluate("() => { pace.value = 6; pace.dispatchEvent(new Event('input')); }")
+        click(tab, "Hand back")
 
-def at_step(page, step, headline="The novice asks for help", episode=1):
-    expect(page.locator("#position")).to_have_text(f"Episode {episode}, step {step}")
-    expect(page.locator("#headline")).to_have_text(headline)
+        at_step(tab, 1, episode=2)
+        assert len(saved(tmp_path)) == 9
+        assert "5 requests in 9 steps" in text(tab, "#last-episode")
+        assert text(tab, "#success") == "100% success in the last 1"
+        type_keys(tab, "ArrowRight")
+        at_step(tab, 2, episode=2)
+    until(tab, "document.querySelector('#headline').textContent == 'Play is over'")
 
-
-def button(page, name):
-    return page.get_by_role("button", name=re.compile(f"^{name}"))
-
-
-def test_an_episode_by_keys_and_clicks_is_saved_as_it_was_played(chromium, tmp_path):
-    rule = HelpRule("max_prob", 0.9, deterministic=True)
-    rule.save(tmp_path / "given.rule")
-    options = ["--rule", tmp_path / "given.rule", "--out", tmp_path, "--cost", 0.05]
-    options += ["--expert-timeout", 6, "--pace", 0.01]
-    with playing(*options) as (process, url), browsing(chromium, url) as page:
-        at_step(page, 1)
-        expect(page.locator("#reason")).to_contain_text(re.compile("max_prob.*0.4"))
-        expect(button(page, "forward")).to_contain_text("40% proposed")
-        expect(page.locator("#countdown")).to_have_text(re.compile("[1-6] s"))
-        assert page.locator("#frame").evaluate("image => image.naturalWidth") == 6 * 32
-
-        at_step(page, 2)  # The first question has timed out.
-        page.keyboard.press("ArrowUp")
-
-        at_step(page, 3)
-        page.keyboard.press("p")
-        expect(button(page, "Resume")).to_be_visible()
-        seconds_left = page.locator("#countdown").text_content()
-        page.reload()
-        other_tab = page.context.new_page()
-        other_tab.goto(url)
-        at_step(page, 3)
-        at_step(other_tab, 3)
-        page.wait_for_timeout(1000)
-        expect(page.locator("#countdown")).to_have_text(seconds_left)
-        button(other_tab, "right").click()
-
-        at_step(page, 4)
-        button(page, "forward").click()
-        at_step(page, 5)
-        page.mouse.down(click_count=2)  # The rest of a double click meets the next question.
-        page.mouse.up(click_count=2)
-        page.keyboard.press("n")
-
-        at_step(page, 6, "Paused")
-        button(page, "Resume").click()
-        at_step(page, 6, "The novice is playing")
-        page.keyboard.press("ArrowUp")  # Nobody asked, and nobody has taken over.
-        page.keyboard.press("t")
-        at_step(page, 6, "You are in control")
-        page.keyboard.press("ArrowLeft")
-        at_step(page, 7, "You are in control")
-        button(page, "forward").click()
-        at_step(page, 8, "You are in control")
-        expect(page.locator("#requests")).to_have_text("5 2 unanswered")
-        expect(page.locator("#cost")).to_have_text("0.25")
-        actors = page.locator("#trace circle").evaluate_all("all => all.map(c => c.classList[0])")
-        assert actors == ["unanswered", *["answered"] * 3, "unanswered", *["took-over"] * 2, "now"]
-        page.locator("#pace").fill("6")
-        button(page, "Hand back").click()
-
-        at_step(page, 1, episode=2)
-        assert len(Episodes.load(tmp_path / "played.episodes")) == 9
-        expect(page.locator("#last-episode")).to_contain_text("5 requests in 9 steps")
-        page.keyboard.press("ArrowRight")
-        at_step(page, 2, episode=2)
-        process.send_signal(signal.SIGINT)
-        for tab in (page, other_tab):
-            expect(tab.locator("#headline")).to_have_text("Play is over")
-        output, errors = process.communicate(timeout=60)
-        assert (process.returncode, errors) == (0, "") and "played.episodes" in output
-
-    saved = Episodes.load(tmp_path / "played.episodes")
+    episodes = saved(tmp_path)
     first = [FORWARD, FORWARD, RIGHT, FORWARD, FORWARD, LEFT, FORWARD, RIGHT, FORWARD]
-    assert saved.actions.tolist() == [*first, RIGHT]
-    assert saved.asked.tolist() == [1, 1, 1, 1, 1, 0, 0, 0, 0, 1]
-    assert saved.answered.tolist() == [0, 1, 1, 1, 0, 1, 1, 0, 0, 1]
-    assert saved.episode.tolist() == [0] * 9 + [1]
-    assert saved.rewards[8] == pytest.approx(1 - 0.9 * 9 / 144) and saved.terminated[8]
-    assert HelpRule.load(tmp_path / "learned.rule") == rule
+    assert episodes.actions.tolist() == [*first, RIGHT]
+    assert episodes.asked.tolist() == [1, 1, 1, 1, 1, 0, 0, 0, 0, 1]
+    assert episodes.answered.tolist() == [1, 1, 1, 1, 0, 1, 1, 0, 0, 1]
+    assert episodes.declined.nonzero()[0].tolist() == [4]
+    assert episodes.taken_over.nonzero()[0].tolist() == [5, 6]
+    assert episodes.episode.tolist() == [0] * 9 + [1]
+    assert episodes.rewards[8] == pytest.approx(1 - 0.9 * 9 / 144) and episodes.terminated[8]
+    assert HelpRule.load(tmp_path / "learned.rule") == HelpRule.load(tmp_path / "given.rule")
 
 
-def test_the_default_rule_says_why_it_asks_and_the_novices_confidence_is_shown(chromium, tmp_path):
-    with playing("--out", tmp_path) as (process, url), browsing(chromium, url) as page:
-        expect(page.locator("#reason")).to_contain_text("has not learned yet")
-        expect(page.locator("#confidence-now")).to_have_text("max_prob 0.4")
-        for step, key in enumerate(["Up"] * 3 + ["Right"] + ["Up"] * 3, start=1):
-            at_step(page, step)
-            page.keyboard.press(f"Arrow{key}")
+def test_every_quick_click_and_key_is_a_step_however_slow_the_env(tab, tmp_path):
+    slow = ["play.scripted_level:make_slow", *SCRIPTED[1:], "--rule", "always"]
+    with page_of(tab, tmp_path, *slow) as page:
+        at_step(page, 1)
+        assert text(page, "#confidence-now") == "max_prob 0.4"  # Not the rule's random score.
+        click(page, "forward", times=8)
+        type_keys(page, *["ArrowLeft", "ArrowRight"] * 5)
+        at_step(page, 19)
+        assert text(page, "#notice") == ""
+
+        for _ in range(4):  # Held down, it answers one request.
+            page.keyboard.down("ArrowLeft")
+        page.keyboard.up("ArrowLeft")
+        button(page, "right").focus()
+        for _ in range(4):
+            page.keyboard.down("Enter")
+        page.keyboard.up("Enter")
+        page.locator("#pace").focus()
+        type_keys(page, "ArrowRight")
+        expect(page.locator("#pace-text")).to_have_text("8 steps/s")
+        at_step(page, 21)
+    assert saved(tmp_path).actions.tolist() == [FORWARD] * 8 + [LEFT, RIGHT] * 6
+
+
+def test_keys_beyond_the_episodes_end_are_refused_in_words(tab, tmp_path):
+    slow = ["play.scripted_level:make_slow", *SCRIPTED[1:], "--rule", "always", "--pace", 64]
+    with page_of(tab, tmp_path, *slow) as page:
+        at_step(page, 1)
+        # In one go, so that all are typed before the episode ends.
+        page.evaluate(
+            "keys => keys.forEach(key => document.body.dispatchEvent("
+            "new KeyboardEvent('keydown', {key: 'Arrow' + key, bubbles: true})))",
+            [*["Up"] * 3, "Right", *["Up"] * 3, "Left", "Right"],
+        )
+        expect(page.locator("#notice")).to_have_text("Not taken (left, right): that step is over.")
         at_step(page, 1, episode=2)
-        process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 0
-    [condition] = HelpRule.load(tmp_path / "learned.rule").conditions
-    assert condition.score.experience.episodes == 1
+    assert len(saved(tmp_path)) == 7
+
+
+def test_a_held_enter_sends_the_persons_value_at_every_step(tab, tmp_path):
+    with page_of(tab, tmp_path, *PENDULUM) as page:
+        at_step(page, 1)
+        expect(page.locator("#trace")).to_be_hidden()  # This novice has no confidence to show.
+        assert text(page, "#confidence-now") == ""
+        click(page, "Take over")
+        at_step(page, 1, DRIVING)
+        type_keys(page, "Enter")  # It sends, and does not hand back.
+        at_step(page, 2, DRIVING)
+        page.locator("#fields [type=range]").fill("-2")
+        while until(page, "true")["totals"]["steps"] < 6:
+            page.keyboard.down("Enter")
+    first, *others = saved(tmp_path).actions.ravel().tolist()
+    assert first == 1.5 and set(others) == {-2}
+
+
+def test_a_request_waits_in_a_pause_and_while_no_page_is_open(tab, tmp_path, unsure_at_first):
+    with playing(*unsure_at_first, "--expert-timeout", 1, "--out", tmp_path) as url:
+        with browsing(tab, url) as page:
+            until(page, "state.totals.expired")
+            type_keys(page, "p")
+            before = until(page, "state.paused && state.turn")
+            assert text(page, "#headline") == "Paused"  # Although the novice asks.
+            page.reload()
+            with tab.context.new_page() as other_tab:
+                other_tab.goto(url)
+                assert until(other_tab, "true")["seconds_left"] == before["seconds_left"]
+                assert text(other_tab, "#countdown") == "1 s"
+                type_keys(other_tab, "n")
+                steps = until(page, "state.totals.declined && state.turn")["totals"]["steps"]
+            assert actors(page) == [*["expired"] * (steps - 1), "declined", "now"]
+            assert text(page, "#declined-count") == "1"
+            assert text(page, "#expired-count") == str(steps - 1)
+            type_keys(page, "p")
+            until(page, "!state.paused")
+            page.goto("about:blank")
+        time.sleep(3)  # Two more requests would have expired.
+    episodes = saved(tmp_path)
+    assert steps <= len(episodes) <= steps + 1
+    assert episodes.asked.all() and not episodes.answered.any()
+    assert episodes.declined.nonzero()[0].tolist() == [steps - 1]
+    assert episodes.unanswered[: steps - 1].all()
 
 
 MARKUP = "<img src=x onerror='document.body.remove()'><b>" + "long" * 40
@@ -180,15 +198,15 @@ class Chatty(gym.Env):
         return MARKUP, 1.0, self.steps == 2, False, {}
 
 
-def test_sliders_answer_evaluate_on_a_phone_and_the_envs_text_stays_text(chromium):
+def test_sliders_answer_evaluate_on_a_phone_and_the_envs_text_stays_text(tab):
     person = WebExpert(open_browser=False, action_names=["<i>steer", "gas"], pace=64)
-    with ThreadPoolExecutor() as pool, person, browsing(chromium, person.url, width=360) as page:
+    with ThreadPoolExecutor() as pool, person, browsing(tab, person.url, 360) as page:
         team = Chatty, lambda text: np.array([0.25, 2.0]), person
         result = pool.submit(evaluate, *team, HelpRule.always(), seeds=[0], record=True)
         at_step(page, 1)
         expect(page.locator("#text")).to_have_text(MARKUP)
         expect(page.locator("#fields")).to_contain_text("<i>steerproposed: 0.25")
-        assert page.locator("img, b, i").count() == 1  # The hidden frame.
+        assert page.locator("img, #scene b, i").count() == 1  # The hidden frame.
         assert page.evaluate("document.documentElement.scrollWidth") == 360
 
         page.locator("#fields [type=range]").fill("-0.5")
@@ -198,4 +216,150 @@ def test_sliders_answer_evaluate_on_a_phone_and_the_envs_text_stays_text(chromiu
         page.keyboard.press("Enter")
         page.get_by_role("spinbutton", name="gas").fill("7")
         page.keyboard.press("Enter")
-        assert result.result(60).episodes.actions.tolist() == [[-0.5, 2], [0.25, 7]]
+        assert result.result(60).episodes.actions.tolist() == [[-0.5, 2], [-0.5, 7]]
+
+
+def contrast(page, selector):
+    """As WCAG 2 defines it, against the banner."""
+    colours = page.evaluate(
+        """selector => {
+            const canvas = new OffscreenCanvas(1, 1).getContext("2d");
+            const style = (each) => getComputedStyle(document.querySelector(each));
+            return [style(selector).color, style("#status").backgroundColor].map((colour) => {
+                canvas.fillStyle = colour;
+                canvas.fillRect(0, 0, 1, 1);
+                return [...canvas.getImageData(0, 0, 1, 1).data.slice(0, 3)];
+            });
+        }""",
+        selector,
+    )
+    shares = np.array(colours) / 255
+    linear = np.where(shares <= 0.04045, shares / 12.92, ((shares + 0.055) / 1.055) ** 2.4)
+    dark, light = sorted(linear @ [0.2126, 0.7152, 0.0722] + 0.05)
+    return light / dark
+
+
+def test_a_lost_connection_and_a_crash_say_what_they_are(tab):
+    person = WebExpert(open_browser=False)
+    with browsing(tab, person.url) as page:
+        with pytest.raises(ZeroDivisionError), person:
+            page.route(re.compile("/command"), lambda route: route.abort())
+            click(page, "Pause")
+            expect(page.locator("#notice")).to_contain_text("did not reach the program")
+            page.route(re.compile("/state"), lambda route: route.abort())
+            person._session.show()  # This ends the poll that is under way.
+            expect(page.locator("#headline")).to_have_text("No connection")
+            page.unroute_all()
+            expect(page.locator("#headline")).to_have_text("Waiting for the first step")
+            assert text(page, "#notice") == ""
+            raise ZeroDivisionError("<b>oops")
+        expect(page.locator("#headline")).to_have_text("The program has crashed")
+        assert text(page, "#reason") == "ZeroDivisionError: <b>oops"
+
+        for scheme in ("light", "dark"):
+            page.emulate_media(color_scheme=scheme)
+            for mode in ("asking", "playing", "driving", "paused", "crashed"):
+                page.evaluate(f"document.body.dataset.mode = '{mode}'")
+                assert contrast(page, "#headline") >= 4.5, (scheme, mode)
+
+
+def hold(page, values, *keys):
+    """Hold these keys until the env has taken the action that they spell."""
+    for key in keys:
+        page.keyboard.down(key)
+    wait_for_steps(page, values)
+
+
+def wait_for_steps(page, values):
+    is_sent = f"!link.pending && window.lastHeld == JSON.stringify({json.dumps(values)})"
+    shown = until(page, f"{is_sent} && state.holding == {json.dumps(values is not None)}")
+    until(page, f"state.turns > {shown['turns'] + 1}")
+
+
+def plug_in_the_gamepad(page):
+    page.evaluate("dispatchEvent(new Event('gamepadconnected'))")
+
+
+def persons_actions(out):
+    """Those that they took, without repeats, and None for each time that they let go."""
+    episodes = saved(out)
+    taken = zip(episodes.actions.tolist(), episodes.answered, strict=True)
+    return [each for each, _ in groupby(action if theirs else None for action, theirs in taken)]
+
+
+def test_breakout_runs_in_real_time_held_keys_combine_and_it_can_be_ended(tab, tmp_path):
+    with page_of(tab, tmp_path, "ALE/Breakout-v5") as page:
+        state = until(page, "state.turn")
+        assert (state["real_time"], state["pace"], state["paused"]) == (True, 30, True)
+        hold(page, [3], "ArrowLeft")
+        assert text(page, "#headline") == DRIVING
+        hold(page, [1], "Space")  # Breakout has no "leftfire", so the later key counts.
+        page.keyboard.up("Space")
+        wait_for_steps(page, [3])
+        page.keyboard.up("ArrowLeft")
+        wait_for_steps(page, None)
+        type_keys(page, "p")
+        until(page, "state.paused")
+        type_keys(page, "ArrowRight")  # However short a press is, it acts.
+        wait_for_steps(page, None)
+        click(page, "End episode")
+        until(page, "state.last_kept == 1")
+    assert persons_actions(tmp_path) == [3, 1, 3, None, 2, None]
+
+
+class Joystick(gym.Env):
+    """It names its actions as an Atari game does."""
+
+    metadata = {"render_fps": 30}  # noqa: RUF012
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(6)
+
+    def get_action_meanings(self):
+        return ["NOOP", "FIRE", "UP", "LEFT", "UPLEFT", "UPLEFTFIRE"]
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, 0.0, False, False, {}
+
+
+class Rover(Joystick):
+    action_space = gym.spaces.Box(np.float32([-2, -1]), np.float32([2, 3]))
+
+
+def test_keys_and_a_gamepad_spell_a_joysticks_actions(tab, tmp_path):
+    with page_of(tab, tmp_path, f"{__name__}:Joystick", "--pace", 8) as page:
+        until(page, "state.turn")
+        for key, action in (("ArrowUp", 2), ("ArrowLeft", 4), ("Space", 5)):
+            hold(page, [action], key)
+        page.evaluate("dispatchEvent(new Event('blur'))")  # No key-up comes after this.
+        wait_for_steps(page, None)
+        hold(page, [0], "Shift")
+        page.keyboard.up("Shift")
+        wait_for_steps(page, None)
+        plug_in_the_gamepad(page)
+        page.evaluate("pad.axes = [-1, -1, 0, 0]; pad.buttons[0] = {pressed: true}")
+        wait_for_steps(page, [5])
+    assert persons_actions(tmp_path) == [2, 4, 5, None, 0, None, 5]
+
+
+def test_keys_and_a_stick_are_the_axes_of_a_box(tab, tmp_path, monkeypatch):
+    monkeypatch.setattr("coordination.play._game._STEPS_A_PIECE", 4)
+    monkeypatch.setattr("coordination.play._folder._MOST_JOINED_BYTES", 1)
+    with page_of(tab, tmp_path, f"{__name__}:Rover", "--pace", 8) as page:
+        until(page, "state.turn")
+        hold(page, [-2, 0], "ArrowLeft")
+        hold(page, [-2, 3], "ArrowUp")
+        page.keyboard.up("ArrowLeft")
+        wait_for_steps(page, [0, 3])
+        page.keyboard.up("ArrowUp")
+        wait_for_steps(page, None)
+        plug_in_the_gamepad(page)
+        page.evaluate("pad.axes = [0.6, 1, 0, 0]")  # Half of the way beyond its dead zone.
+        wait_for_steps(page, [1, -1])
+        page.evaluate("pad.axes = [0.1, -0.15, 0, 0]")  # A stick never rests exactly at 0.
+        wait_for_steps(page, None)
+        assert len(saved(tmp_path)) >= 4  # Although the episode goes on.
+    assert persons_actions(tmp_path) == [[-2, 0], [-2, 3], [0, 3], None, [1, -1], None]
+    # So large a recording stays in pieces.
+    assert (tmp_path / "played.episodes").is_dir() and len(saved(tmp_path).seeds) == 1

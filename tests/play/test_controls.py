@@ -23,7 +23,7 @@ def acting_in(space):
 
 
 def buttons(env, names=None):
-    return [tuple(button.values()) for button in Controls(env, names).to_json()["buttons"]]
+    return [(b["name"], b["value"], b["key"]) for b in Controls(env, names).to_json()["buttons"]]
 
 
 def test_minigrid_gets_its_names_and_the_arrows():

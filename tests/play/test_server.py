@@ -1,5 +1,6 @@
 import http.client
 import json
+import mimetypes
 import re
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
@@ -92,6 +93,14 @@ def test_the_page_names_no_other_site_and_may_load_from_none(web):
         a for file in files for a in re.findall(r"https?://[^\"]*", file.read_text("utf-8"))
     }
     assert addresses == {"http://www.w3.org/2000/svg"}  # A namespace, which is not fetched.
+
+
+def test_the_scripts_type_does_not_come_from_the_hosts_table(web, monkeypatch):
+    mimetypes.init()
+    monkeypatch.setitem(mimetypes.types_map, ".js", "text/plain")  # As Windows may have it.
+    assert mimetypes.guess_type("page.js")[0] == "text/plain"
+    assert request(web, "page.js")[2]["Content-Type"].startswith("text/javascript")
+    assert request(web, "..%2F_server.py")[0] == request(web, "other.js")[0] == 404
 
 
 def test_a_step_takes_one_valid_answer_and_none_meant_for_another(web):

@@ -1,4 +1,7 @@
 """A person as the expert, in a local web page. It needs the `play` extra."""
 
+from coordination.play._controls import Controls
+from coordination.play._folder import Folder
+from coordination.play._game import Game
 from coordination.play._session import ClosedError
 from coordination.play._web_expert import WebExpert

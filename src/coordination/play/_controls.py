@@ -1,6 +1,7 @@
 """An action space as the page's controls: named buttons, or sliders and text fields."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -23,6 +24,13 @@ _KNOWN_NAMES = {
     "MountainCar": ("left", "coast", "right"),
     "Taxi": ("down", "up", "right", "left", "pickup", "drop"),
 }
+_KNOWN_AXES = {
+    "CarRacing": ("steer", "gas", "brake"),
+    "LunarLander": ("main engine", "side engines"),
+    "LunarLanderContinuous": ("main engine", "side engines"),
+    "MountainCarContinuous": ("force",),
+    "Pendulum": ("torque",),
+}
 # As a browser names them. N, P and T are the page's own.
 _KEYS = {
     "ArrowLeft": ("left", "left engine"),
@@ -34,29 +42,57 @@ _KEYS = {
     "d": ("drop",),
 }
 _OTHER_KEYS = "1234567890abcefghijklmoqrsvwxyz"
+# The keys that lower and raise each number of an action in real time.
+_AXIS_KEYS = [
+    ("ArrowLeft", "ArrowRight"),
+    ("ArrowDown", "ArrowUp"),
+    *map(tuple, ["ad", "sw", "jl", "ki"]),
+]
+_PEDALS = {"main engine": (None, "ArrowUp"), "gas": (None, "ArrowUp"), "brake": (None, "ArrowDown")}
+_IDLE = ("noop", "no engine", "no torque", "coast")
+_JOYSTICK = re.compile("(up|down)?(left|right)?(fire)?")
+_KEY_OF = {name: key for key, names in _KEYS.items() for name in names}
 
 
-def _own_names(env: gym.Env, count: int) -> Sequence[str] | None:
+def _own_names(env: gym.Env) -> Sequence[str] | None:
     inner = env.unwrapped
     if inner.action_space != env.action_space:
         return None  # A wrapper has changed what the actions mean.
-    if hasattr(inner, "get_action_meanings"):
-        return [name.lower() for name in inner.get_action_meanings()]
-    if members := getattr(getattr(inner, "actions", None), "__members__", None):
-        return list(members)[:count]
+    space, known = env.action_space, _KNOWN_AXES
+    if isinstance(space, spaces.Discrete):
+        known = _KNOWN_NAMES
+        if hasattr(inner, "get_action_meanings"):
+            return [name.lower() for name in inner.get_action_meanings()]
+        if members := getattr(getattr(inner, "actions", None), "__members__", None):
+            return list(members)[: space.n]
     if type(inner).__module__.startswith("gymnasium.") and inner.spec is not None:
-        return _KNOWN_NAMES.get(inner.spec.name)
+        return known.get(inner.spec.name)
     return None
 
 
 def _keys(names: Sequence[str]) -> list[str | None]:
-    named = {name: key for key, options in _KEYS.items() for name in options}
     others = iter(_OTHER_KEYS)
     keys: list[str | None] = []
     for name in names:
-        key = named.get(name.lower())
+        key = _KEY_OF.get(name.lower())
         keys.append(key if key and key not in keys else next(others, None))
     return keys
+
+
+def _chord(name: str) -> list[str] | None:
+    """The keys to hold together for an action such as Atari's "upleftfire", or none to idle."""
+    if name in _IDLE:
+        return []
+    parts = _JOYSTICK.fullmatch(name) if name else None
+    return parts and [_KEY_OF[part] for part in parts.groups() if part]
+
+
+def _add_axis_keys(fields: list[dict[str, Any]]) -> None:
+    pedals = {_PEDALS.get(field["name"], (None, None))[1] for field in fields} - {None}
+    free = (keys for keys in _AXIS_KEYS if pedals.isdisjoint(keys))
+    for field in fields:
+        if field.get("low") is not None and field.get("high") is not None:
+            field["keys"] = _PEDALS.get(field["name"]) or next(free, None)
 
 
 def _fields(space: spaces.Space, label: str) -> Iterator[dict[str, Any]]:
@@ -123,10 +159,9 @@ class Controls:
         if isinstance(space, spaces.Discrete) and (names or space.n <= _MOST_BUTTONS):
             actions = range(space.start, space.start + space.n)
             self._buttons = [{"name": f"action {action}", "value": action} for action in actions]
-            own = _own_names(env, len(actions))
-            if names is None and own is not None and len(own) == len(actions):
-                names = own
         controls = self._buttons or self._fields
+        if names is None and (own := _own_names(env)) and len(own) == len(controls):
+            names = own
         if names is not None:
             if isinstance(names, str) or len(names) != len(controls):
                 raise ValueError(
@@ -137,7 +172,8 @@ class Controls:
                 control["name"] = str(name)
         keys = _keys([button["name"] for button in self._buttons])
         for button, key in zip(self._buttons, keys, strict=True):
-            button["key"] = key
+            button["key"], button["chord"] = key, _chord(button["name"].lower())
+        _add_axis_keys(self._fields)
 
     def to_json(self) -> dict[str, Any]:
         return {"buttons": self._buttons, "fields": [] if self._buttons else self._fields}

@@ -14,6 +14,8 @@ from PIL import Image
 from coordination._observations import leaves
 
 _LONGEST_TEXT = 20_000
+# A larger PNG takes a good part of a frame's time to encode.
+_MOST_QUICK_PIXELS = 256 * 256
 _TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -40,10 +42,11 @@ def _is_picture(value: Any) -> bool:
     )
 
 
-def _png(picture: np.ndarray) -> str:
-    buffer = io.BytesIO()
-    Image.fromarray(np.squeeze(picture).astype(np.uint8)).save(buffer, "PNG", compress_level=1)
-    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+def _image(picture: np.ndarray, quick: bool) -> dict[str, str]:
+    image, buffer = Image.fromarray(np.squeeze(picture).astype(np.uint8)), io.BytesIO()
+    kind = "jpeg" if quick and image.width * image.height > _MOST_QUICK_PIXELS else "png"
+    image.convert("RGB").save(buffer, kind, compress_level=1, quality=90, subsampling=0)
+    return {"image": f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"}
 
 
 def _text(value: Any) -> str:
@@ -54,10 +57,14 @@ def _text(value: Any) -> str:
 
 
 class Camera:
-    """Gives the env's frame, or the observation if the env cannot render."""
+    """Gives the env's frame, or the observation if the env cannot render.
 
-    def __init__(self) -> None:
-        self._renders = True
+    Args:
+        quick: Large frames may lose some detail, to keep up with real time.
+    """
+
+    def __init__(self, quick: bool = False) -> None:
+        self._quick, self._renders = quick, True
 
     def frame(self, env: gym.Env) -> dict[str, str] | None:
         try:
@@ -71,7 +78,7 @@ class Camera:
             return None
         if frame is None:
             return None
-        return {"text": _text(frame)} if isinstance(frame, str) else {"image": _png(frame)}
+        return {"text": _text(frame)} if isinstance(frame, str) else _image(frame, self._quick)
 
     def scene(self, env: gym.Env, observation: Any) -> dict[str, str]:
         """An `image`, a `text`, or both. Words in the observation go under a frame."""
@@ -79,7 +86,7 @@ class Camera:
         scene = self.frame(env)
         if scene is None:
             picture = next((part for part in parts if _is_picture(part)), None)
-            scene = {} if picture is None else {"image": _png(picture)}
+            scene = {} if picture is None else _image(picture, self._quick)
             if picture is not observation:
                 scene["text"] = _text(observation)
         elif "text" not in scene and (words := [part for part in parts if isinstance(part, str)]):

@@ -1,23 +1,26 @@
 """The local server behind the page. It knows nothing of what the page shows."""
 
+import asyncio
 import secrets
 import socket
 import threading
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import uvicorn
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import FileResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Mount, Route
-from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
 
+from coordination.play._session import Refused, Session
+
 _LOOPBACK = "127.0.0.1"
+_PAGE = Path(__file__).with_name("page")
+# Not the host's table of types: Windows may list .js as plain text, which browsers refuse to run.
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = [
     (b"content-security-policy", b"default-src 'self'; img-src data:; frame-ancestors 'none'"),
     (b"x-content-type-options", b"nosniff"),
@@ -30,20 +33,18 @@ class Server:
     """Serves the page at `url`, from a thread of its own.
 
     Args:
-        state: Takes a page's name and the version it has seen, and gives a newer one. May block.
-        command: Takes what the person did. Raises ValueError for what makes no sense.
+        session: Gives the state to show, and takes what the person does.
         port: 0 takes a free one.
     """
 
-    def __init__(
-        self, state: Callable[[str, str], Any], command: Callable[[Any], Any], port: int
-    ) -> None:
-        self._state, self._command = state, command
+    def __init__(self, session: Session, port: int) -> None:
+        self._session = session
         self._token = secrets.token_urlsafe(16)
         routes = [
             Route("/state", self._get_state),
             Route("/command", self._post_command, methods=["POST"]),
-            Mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True)),
+            Route("/", _get_file),
+            Route("/{name}", _get_file),
         ]
         # With the token in the path, the page's own files and requests all carry it.
         self._app = Starlette(routes=[Mount(f"/{self._token}", routes=routes)])
@@ -100,10 +101,30 @@ class Server:
 
     async def _get_state(self, request: Request) -> Response:
         page, seen = (request.query_params.get(key, "") for key in ("page", "seen"))
-        return JSONResponse(await run_in_threadpool(self._state, page, seen))
+
+        async def notice_leaving() -> None:
+            while (await request.receive())["type"] != "http.disconnect":
+                pass
+            self._session.leave(page)
+
+        watcher = asyncio.create_task(notice_leaving())
+        try:
+            return JSONResponse(await run_in_threadpool(self._session.state, page, seen))
+        finally:
+            watcher.cancel()
 
     async def _post_command(self, request: Request) -> Response:
+        page = request.query_params.get("page", "")
         try:
-            return JSONResponse({"accepted": self._command(await request.json())})
-        except ValueError as error:
-            return JSONResponse({"accepted": False, "error": str(error)}, status_code=400)
+            await run_in_threadpool(self._session.command, page, await request.json())
+        except (Refused, ValueError) as error:
+            status = 200 if isinstance(error, Refused) else 400
+            return JSONResponse({"accepted": False, "error": str(error)}, status)
+        return JSONResponse({"accepted": True})
+
+
+def _get_file(request: Request) -> Response:
+    files = {file.name: file for file in _PAGE.iterdir() if file.suffix in _TYPES}
+    if file := files.get(request.path_params.get("name", "index.html")):
+        return FileResponse(file, media_type=_TYPES[file.suffix])
+    return PlainTextResponse("The page has no such file.", 404)

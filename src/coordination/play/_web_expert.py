@@ -1,39 +1,23 @@
 """`WebExpert`: a person answers in the browser."""
 
-import math
 import sys
 import threading
 import webbrowser
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
 
 from coordination._lazy import import_extra
-from coordination.experts import DEADLINE, Decision, seconds_until
+from coordination.experts import DEADLINE, Answer, Decision, seconds_until
 from coordination.play._controls import Controls
 from coordination.play._scene import Camera
 from coordination.play._session import Session, Turn
+from coordination.play._tally import Tally, finite
 
-_STEPS_SHOWN = 400
-_EPISODES_SHOWN = 40
-
-
-@dataclass
-class _Totals:
-    """Of one episode so far."""
-
-    number: int
-    steps: int = 0
-    requests: int = 0
-    answered: int = 0
-    env_return: float = 0.0
-    cost: float = 0.0
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"env_return": _finite(self.env_return)}
+# These scores tell a person nothing: one is noise, and the other is -1 or 1 for whole episodes.
+_NOT_CONFIDENCES = ("random", "learning")
 
 
 class WebExpert:
@@ -44,7 +28,9 @@ class WebExpert:
 
     Args:
         port: 0 takes a free one.
-        pace: Steps a second while the novice acts.
+        pace: Steps a second while the novice acts. In real time, the frame rate.
+        real_time: The env does not stop for a request, unless `expert_timeout` is set. Holding a
+            key or moving a gamepad's stick takes over, and letting go hands back.
         action_names: One for each action of a Discrete space, or else for each number or text in
             an action. By default those of MiniGrid, ALE or Gymnasium's own envs.
         open_browser: Open the page in the default browser. Its address is printed either way.
@@ -58,21 +44,19 @@ class WebExpert:
         *,
         port: int = 0,
         pace: float = 4.0,
+        real_time: bool = False,
         action_names: Sequence[str] | None = None,
         open_browser: bool = True,
     ) -> None:
         self._action_names = action_names
-        self._session = Session(pace)
-        self._camera = Camera()
+        self._session = Session(pace, real_time)
+        self._camera = Camera(quick=real_time)
+        self._tally = Tally()
         self._env: gym.Env | None = None
-        self._totals = _Totals(0)
-        self._finished: list[dict[str, Any]] = []
-        self._trace: list[tuple[float | None, str]] = []
         self._last_turn: tuple[Turn, float | None] | None = None
         self._scene: dict[str, str] = {}
-        server = import_extra("coordination.play._server", "play")
-        self._server = server.Server(self._session.state, self._session.command, port)
-        self.url = self._server.url
+        self._server = import_extra("coordination.play._server", "play").Server(self._session, port)
+        self.url: str = self._server.url
         print(f"Answer the novice at {self.url}", file=sys.stderr, flush=True)
         if open_browser:
             self.open_browser()
@@ -83,7 +67,10 @@ class WebExpert:
         threading.Thread(target=webbrowser.open, args=(self.url,), daemon=True).start()
 
     def wait_for_page(self) -> None:
-        """Wait until somebody looks. Until then the novice does not keep to `pace`."""
+        """Wait until somebody opens the page. From then on, play waits whenever it is closed.
+
+        Without this call play goes on unwatched, and keeps to `pace` once a page has been opened.
+        """
         self._session.wait_for_page()
 
     def close(self) -> None:
@@ -91,73 +78,114 @@ class WebExpert:
         self._session.close()
         self._server.close()
 
-    def __enter__(self) -> "WebExpert":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if _ and isinstance(error := _[1], Exception):
+            self._session.close(f"{type(error).__name__}: {error}")
         self.close()
 
     def __reduce__(self) -> Any:
         raise TypeError("a person cannot be copied, and follows one env at a time")
 
     def check(self, env: gym.Env) -> None:
-        """Refuse an env whose actions the page has no controls for."""
+        """Refuse an env whose actions the page has no controls for.
+
+        Args:
+            env: The env to be played.
+        """
         Controls(env, self._action_names)
 
     def reset(self, env: gym.Env, seed: int) -> None:
-        """Begin an episode."""
-        self._env, self._totals, self._trace = env, _Totals(self._totals.number + 1), []
+        """Begin an episode on the page.
+
+        Args:
+            env: The env that has just been reset.
+            seed: Not used, since a person draws no random numbers.
+        """
+        self._env = env
+        self._tally.begin()
 
     def supervise(
         self, observation: Any, env: gym.Env, decision: Decision, timeout: float | None
     ) -> Any:
-        """Show a step, asked or not. Gives the person's action, or None for the novice's."""
-        decision = _for_a_person(decision, env)
-        turn = self._take_turn(observation, env, decision, timeout)
-        self._last_turn = turn, _finite(decision.confidence)
-        if turn.asks and not turn.answered:
+        """Show a step, asked or not, and give the person the chance to act.
+
+        Args:
+            observation: Shown if the env cannot render.
+            env: Its frame is shown.
+            decision: Whether the novice asks, and what it proposes.
+            timeout: Seconds to answer a request in, or None for no limit. A pause stops the clock.
+
+        Returns:
+            The person's action, `Answer(None)` for a request that they left to the novice, or
+            None if they did nothing.
+        """
+        shown = _for_a_person(decision, env)
+        turn = self._take_turn(observation, env, decision, shown, timeout)
+        self._last_turn = turn, shown["confidence"]
+        if turn.action is None and turn.asks and turn.answered:
+            return Answer(None)
+        if turn.asks and timeout and not (turn.answered or turn.interrupted):
             # Or else a key meant for this step would answer the next question.
-            self._session.show(phase="timed out")
-            self._session.linger(steps=math.inf, at_most=0.7)
+            self._session.interrupt(phase="timed out")
+            self._session.linger(0.7)
         return turn.action
 
     def outcome(self, reward: float, cost: float, done: bool) -> None:
-        """Count the step that `supervise` last showed."""
-        assert self._last_turn is not None and self._env is not None
-        (turn, confidence), totals = self._last_turn, self._totals
-        acted = turn.action is not None
-        totals.steps += 1
-        totals.requests += turn.asks
-        totals.answered += turn.asks and acted
-        totals.env_return += reward
-        totals.cost += cost
-        if turn.asks:
-            actor = "answered" if acted else "unanswered"
-        else:
-            actor = "took-over" if acted else "novice"
-        self._trace = [*self._trace[1 - _STEPS_SHOWN :], (confidence, actor)]
+        """Count the step that `supervise` last showed.
+
+        Args:
+            reward: The env's reward.
+            cost: What help cost at this step.
+            done: Whether the episode has ended. It counts as a success if its return is positive.
+        """
+        assert self._last_turn is not None
+        self._tally.count(*self._last_turn, reward, cost)
         if done:
-            self._finished = [*self._finished[1 - _EPISODES_SHOWN :], totals.to_json()]
-            scene = self._scene | (self._camera.frame(self._env) or {})
-            self._session.show(phase="ended", scene=scene, decision=None, **self._progress())
-            self._session.linger(steps=6, at_most=2.0)
+            self._tally.finish(self._tally.env_return > 0)
+            self._show_ending("ended")
+            self._session.linger(self._session.seconds_between_episodes)
 
     def act(self, observation: Any, env: gym.Env) -> Any:
-        """Put a bare question, with no decision to show: what `CachedExpert` calls."""
-        turn = self._take_turn(observation, env, None, seconds_until(DEADLINE.get()))
+        """Put a bare question, with no decision to show. `CachedExpert` calls this.
+
+        Args:
+            observation: Shown if the env cannot render.
+            env: Its frame is shown.
+
+        Returns:
+            The person's action, or None if they left the step to the novice.
+        """
+        turn = self._take_turn(observation, env, None, {}, seconds_until(DEADLINE.get()))
+        # The next question may come from anywhere, so it cannot be answered ahead.
+        self._session.interrupt(phase="waiting" if turn.answered else "timed out")
         if not turn.answered:
             raise TimeoutError("The person did not answer in time.")
         return turn.action
 
-    def _progress(self) -> dict[str, Any]:
-        totals = self._totals.to_json() if self._env is not None else None
-        return {"totals": totals, "trace": self._trace, "episodes": self._finished}
+    @property
+    def _was_interrupted(self) -> bool:
+        return self._last_turn is not None and self._last_turn[0].interrupted
+
+    def _show_ending(self, phase: str, **shown: Any) -> None:
+        assert self._env is not None
+        shown["scene"] = self._scene | (self._camera.frame(self._env) or {})
+        self._session.interrupt(phase=phase, decision=None, **shown, **self._tally.to_json())
 
     def _take_turn(
-        self, observation: Any, env: gym.Env, decision: Decision | None, timeout: float | None
+        self,
+        observation: Any,
+        env: gym.Env,
+        decision: Decision | None,
+        shown: dict[str, Any],
+        timeout: float | None,
     ) -> Turn:
         controls = Controls(env, self._action_names)
         asks = decision is None or bool(decision.ask)
+        has_proposal = decision is not None and decision.proposal is not None
+        proposal = controls.values(decision.proposal) if decision and has_proposal else []
         self._scene = self._camera.scene(env, observation)
         return self._session.take_turn(
             asks,
@@ -167,38 +195,28 @@ class WebExpert:
             title=env.spec.id if env.spec else type(env.unwrapped).__name__,
             scene=self._scene,
             controls=controls.to_json(),
-            decision=decision and _decision_to_json(decision, controls),
-            **self._progress(),
+            decision=decision and shown | {"proposal": proposal},
+            **self._tally.to_json(),
         )
 
 
-def _finite(number: float) -> float | None:
-    """JSON has no infinity."""
-    return float(number) if math.isfinite(number) else None
-
-
-def _for_a_person(decision: Decision, env: gym.Env) -> Decision:
-    """The learning rule's own score is -1 or 1 for whole episodes, which would show nothing."""
-    if "learning" not in decision.scores:
-        return decision
-    if decision.scores["learning"] == 1 and not decision.ask:
-        decision = replace(decision, reason="the rule is trying the novice alone for one episode")
-    if decision.stated_confidence is not None:
-        name, own = "confidence", decision.stated_confidence
-    elif decision.probabilities is not None and isinstance(env.action_space, gym.spaces.Discrete):
-        name, own = "max_prob", float(decision.probabilities.max())
-    else:
-        return decision
-    return replace(decision, confidence=own, threshold=math.inf, scores={name: own})
-
-
-def _decision_to_json(decision: Decision, controls: Controls) -> dict[str, Any]:
+def _for_a_person(decision: Decision, env: gym.Env) -> dict[str, Any]:
+    """The reason, the probabilities, and a confidence if there is one that means something."""
     probabilities = decision.probabilities
-    return {
+    shown = {
         "reason": decision.reason,
-        "proposal": controls.values(decision.proposal),
         "probabilities": None if probabilities is None else np.ravel(probabilities).tolist(),
         "score": next(iter(decision.scores)),
-        "confidence": _finite(decision.confidence),
-        "threshold": _finite(decision.threshold),
+        "confidence": finite(decision.confidence),
+        "threshold": finite(decision.threshold),
     }
+    if shown["score"] not in _NOT_CONFIDENCES:
+        return shown
+    if decision.scores.get("learning") == 1 and not decision.ask:
+        shown["reason"] = "the rule is trying the novice alone for one episode"
+    score, confidence = None, None
+    if decision.stated_confidence is not None:
+        score, confidence = "confidence", finite(decision.stated_confidence)
+    elif probabilities is not None and isinstance(env.action_space, gym.spaces.Discrete):
+        score, confidence = "max_prob", float(probabilities.max())
+    return shown | {"score": score, "confidence": confidence, "threshold": None}

@@ -1,100 +1,96 @@
-// The server holds all state, so a reload or a second tab shows the same step.
-// Text from the env only ever goes into textContent.
+// Showing the state. Text from the env only ever goes into textContent.
 
-import { drawConfidence, drawRequests, figure } from "./charts.js";
+import { drawConfidence, drawEpisodes, drawSteps, figure } from "./charts.js";
+import { $, bindAction, isOpen, onReconnect, restOf } from "./input.js";
+import { connected, follow, isLive, receivedAt, state } from "./link.js";
 
 const KEY_LABELS = { ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑", ArrowDown: "↓", " ": "Space" };
-// Tells this tab from others, so that the server stays up until each has heard that play is over.
-const PAGE = crypto.randomUUID();
-const $ = (id) => document.getElementById(id);
+const RECENT_EPISODES = 10;
 
-let state = {};
-let receivedAt = 0;
-let connected = true;
 let builtControls = "";
 let filledTurn = null;
+let lastRequestAt = -Infinity;
+let chartTimer = null;
+let countdownTimer = null;
+// The last decision, whose score and threshold stay in the chart when the episode has ended.
+let shownScore = {};
 
 function add(parent, tag, properties = {}) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
 }
 
-// --- Talking to the server ---
-
-async function follow() {
-  while (!state.closed) {
-    try {
-      const response = await fetch(`state?page=${PAGE}&seen=${connected ? (state.version ?? "") : ""}`);
-      state = await response.json();
-      receivedAt = performance.now();
-      connected = true;
-    } catch {
-      connected = false;
-    }
-    render();
-    if (!connected) await new Promise((resume) => setTimeout(resume, 1000));
-  }
+// Text that is set again would be laid out again, and read out again by a screen reader.
+function write(node, text) {
+  if (node.textContent !== String(text)) node.textContent = text;
 }
 
-async function send(command) {
-  try {
-    const response = await fetch("command", { method: "POST", body: JSON.stringify(command) });
-    $("error").textContent = (await response.json()).error ?? "";
-  } catch {
-    $("error").textContent = "That did not reach the program.";
-  }
-}
-
-const waitsForPerson = () => state.phase === "asking" || state.driving || state.paused;
-const isLive = () => connected && !state.closed;
-
-// An answer names its step, and the server drops it if that step is over.
-function answer(values) {
-  if (isLive() && state.turn && waitsForPerson()) send({ turn: state.turn, values });
-}
-
-// --- Showing the state ---
-
-function status() {
-  if (state.closed) return ["over", "Play is over", "You can close this tab."];
-  if (!connected) return ["over", "No connection", "The program has stopped, or cannot be reached. Trying again."];
-  if (!state.phase) return ["waiting", "Waiting for the first step", ""];
-  if (state.phase === "ended") return ["ended", `Episode ${state.totals.number} is over`, summary(state.totals)];
-  if (state.phase === "timed out") return ["late", "Time ran out", "The novice takes this step itself."];
-  if (state.phase === "asking") return ["asking", "The novice asks for help", because(state.decision?.reason)];
-  if (state.driving) return ["driving", "You are in control", "Each step waits for you until you hand back."];
-  if (state.paused) return ["paused", "Paused", "Take this step yourself, leave it to the novice, or resume."];
-  const alone = state.decision?.reason && `It will not ask: ${state.decision.reason}. `;
-  return ["playing", "The novice is playing", `${alone || ""}Take over whenever you like.`];
-}
-
-const because = (reason) => (reason ? `Why: ${reason}.` : "");
+const keyLabel = (key) => KEY_LABELS[key] ?? key.toUpperCase();
 const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 const summary = (episode) =>
   `${count(episode.requests, "request")} in ${count(episode.steps, "step")}, and a return of ${figure(episode.env_return)}.`;
 
+function status() {
+  const { phase, totals, decision, real_time: live } = state;
+  if (state.error) return ["crashed", "The program has crashed", state.error];
+  if (state.closed) return ["over", "Play is over", "You can close this tab."];
+  if (!connected) return ["over", "No connection", "The program has stopped, or cannot be reached. Trying again."];
+  if (!phase) return ["waiting", "Waiting for the first step", ""];
+  if (phase === "waiting") return ["waiting", "Waiting for the next question", ""];
+  if (phase === "ended") {
+    return ["ended", `Episode ${totals.number} is over`, `${state.episodes.at(-1)?.success ? "A success: " : ""}${summary(totals)}`];
+  }
+  if (phase === "discarded") {
+    return ["ended", `Episode ${state.discarded} is discarded`, "It is not recorded, and nothing is learned from it."];
+  }
+  if (phase === "timed out") return ["late", "Time ran out", "The novice takes this step itself."];
+  if (state.driving) {
+    return ["driving", "You are in control", `${live ? "The env moves only while you hold a key," : "Each step waits for you"} until you hand back.`];
+  }
+  if (state.paused) {
+    return ["paused", "Paused", live ? "Resume, or hold a key, to play in real time." : "Take this step yourself, leave it to the novice, or resume."];
+  }
+  if (state.holding) return ["driving", "You are in control", "Let go to hand back."];
+  // In real time a request lasts one frame, which is too short to read.
+  if (phase === "asking") lastRequestAt = performance.now();
+  if (phase === "asking" || (live && performance.now() - lastRequestAt < 500)) {
+    const why = decision?.reason ? `Why: ${decision.reason}.` : "";
+    return ["asking", "The novice asks for help", live ? "Hold a key to answer. Until then it acts itself." : why];
+  }
+  const offer = live ? "Hold a key to take over." : "Take over whenever you like.";
+  if (state.alone) return ["playing", "The novice is playing alone", `It will not ask. ${offer}`];
+  return ["playing", "The novice is playing", decision?.reason ? `It will not ask: ${decision.reason}. ${offer}` : offer];
+}
+
 function buildControls({ buttons, fields }) {
   $("buttons").replaceChildren();
-  for (const { name, key, value } of buttons) {
-    const button = add($("buttons"), "button", { onclick: once(() => answer([value])) });
-    add(button, "b", { textContent: name });
-    add(button, "kbd", { textContent: KEY_LABELS[key] ?? key?.toUpperCase(), hidden: !key });
+  for (const action of buttons) {
+    const button = add($("buttons"), "button", { action });
+    const keys = state.real_time && action.chord?.length ? action.chord : action.key ? [action.key] : [];
+    bindAction(button);
+    add(button, "b", { textContent: action.name });
+    add(button, "kbd", { textContent: keys.map(keyLabel).join(" "), hidden: !keys.length });
     add(button, "small");
     add(button, "span", { className: "bar" });
   }
   $("form").hidden = !fields.length;
   $("fields").replaceChildren();
-  for (const { name, low, high, whole, longest } of fields) {
-    const row = add($("fields"), "label");
-    add(add(row, "span", { textContent: name }), "small");
-    const limits = { min: low ?? "", max: high ?? "", step: whole ? 1 : "any" };
-    const slider = Number.isFinite(low) && Number.isFinite(high) && add(row, "input", { type: "range", ...limits });
-    const kind = longest === undefined ? { type: "number", required: true, ...limits } : { maxLength: longest };
+  for (const field of fields) {
+    const { name, low, high, whole, longest, keys } = field;
+    const row = add($("fields"), "label", { oninput: () => (row.edited = true) });
+    const caption = add(row, "span", { textContent: name });
+    if (state.real_time && keys) add(caption, "kbd", { textContent: keys.filter(Boolean).map(keyLabel).join(" ") });
+    add(caption, "small");
+    const start = { min: low ?? "", max: high ?? "", step: whole ? 1 : "any", value: restOf(field) };
+    const slider = Number.isFinite(low) && Number.isFinite(high) && add(row, "input", { type: "range", ...start });
+    const kind = longest === undefined ? { type: "number", required: true, ...start } : { maxLength: longest };
     const box = add(row, "input", { ...kind, className: "value", ariaLabel: name });
     if (slider) {
       slider.oninput = () => (box.value = rounded(+slider.value, low, high));
       box.oninput = () => (slider.value = box.value);
     }
   }
+  $("hint").hidden = !state.real_time || !(fields.length || buttons.some(({ chord }) => chord?.length === 0));
+  write($("send").firstChild, state.real_time ? "Hold to send these values" : "Send this action");
 }
 
 function rounded(value, low, high) {
@@ -108,122 +104,139 @@ function renderControls() {
     builtControls = JSON.stringify(controls);
     buildControls(controls);
   }
-  controls.buttons.forEach(({ value }, index) => {
-    const button = $("buttons").children[index];
-    const probability = decision?.probabilities?.[index];
-    const proposed = decision?.proposal[0] === value;
+  [...$("buttons").children].forEach((button, index) => {
+    // An apprentice sharpens its probabilities, so they would belie its confidence.
+    const probability = Number.isInteger(state.taught) ? undefined : decision?.probabilities?.[index];
+    const proposed = decision?.proposal[0] === button.action.value;
     const notes = [probability !== undefined && `${Math.round(100 * probability)}%`, proposed && "proposed"];
     button.classList.toggle("proposed", proposed);
-    button.querySelector("small").textContent = notes.filter(Boolean).join(" ");
+    write(button.querySelector("small"), notes.filter(Boolean).join(" "));
     button.querySelector(".bar").style.width = `${100 * (probability ?? 0)}%`;
   });
-  // Fields start at the proposal, once a step, so that what is being typed stays.
-  if (decision && state.turn && state.turn !== filledTurn) {
-    filledTurn = state.turn;
-    controls.fields.forEach(({ low, high }, index) => {
-      const row = $("fields").children[index];
-      const value = rounded(decision.proposal[index], low, high);
-      row.querySelector("small").textContent = `proposed: ${value}`;
-      for (const input of row.querySelectorAll("input")) input.value = value;
-    });
-  }
+  if (!decision || state.turns === filledTurn) return;
+  filledTurn = state.turns;
+  controls.fields.forEach(({ low, high }, index) => {
+    const row = $("fields").children[index];
+    const value = rounded(decision.proposal[index] ?? "", low, high);
+    write(row.querySelector("small"), `proposed: ${value}`);
+    // Where the person steers, a proposal in a field would be sent as their own action.
+    if (row.edited || state.driving || state.real_time) return;
+    for (const input of row.querySelectorAll("input")) input.value = value;
+  });
 }
 
-function renderProgress() {
-  const { totals, decision, trace, episodes } = state;
-  $("totals").hidden = $("confidence").hidden = $("history").hidden = !totals;
-  if (!totals) return;
-  const step = totals.steps + (decision ? 1 : 0);
-  const unanswered = totals.requests - totals.answered;
-  $("position").textContent = `Episode ${totals.number}, step ${step}`;
-  $("return").textContent = figure(totals.env_return);
-  $("requests").textContent = totals.requests;
-  if (unanswered) add($("requests"), "small", { textContent: ` ${unanswered} unanswered` });
-  $("cost").textContent = figure(totals.cost);
-  $("net").textContent = figure(totals.env_return === null ? null : totals.env_return - totals.cost);
-  $("confidence-now").textContent = decision ? `${decision.score} ${figure(decision.confidence)}` : "";
-  const last = episodes.at(-1);
-  $("last-episode").textContent = last ? `Episode ${last.number}: ${summary(last)}` : "No episode has ended yet.";
-  drawConfidence($("trace"), decision ? [...trace, [decision.confidence, "now"]] : trace, step, decision?.threshold ?? null);
-  drawRequests($("episodes"), episodes, state.phase === "ended" ? null : totals);
-}
-
-function render() {
-  const [mode, headline, reason] = status();
-  document.body.dataset.mode = mode;
-  document.body.dataset.turn = state.turn ?? "";
-  document.title = mode === "asking" ? "● Your turn" : "Help the novice";
-  if ($("headline").textContent !== headline) $("headline").textContent = headline;
-  $("reason").textContent = reason;
-  $("drive").firstChild.textContent = state.driving ? "Hand back" : "Take over";
-  $("pause").firstChild.textContent = state.paused ? "Resume" : "Pause";
+function renderTools() {
+  const { totals, phase, last_kept: last } = state;
+  write($("drive").firstChild, state.driving ? "Hand back" : "Take over");
+  write($("pause").firstChild, state.paused ? "Resume" : "Pause");
+  write($("alone"), state.alone ? "Let it ask again" : "Watch it alone");
   $("drive").ariaPressed = Boolean(state.driving);
   $("pause").ariaPressed = Boolean(state.paused);
-  $("drive").disabled = $("pause").disabled = $("pace").disabled = !isLive();
+  $("alone").ariaPressed = Boolean(state.alone);
+  for (const id of ["drive", "pause", "pace", "alone"]) $(id).disabled = !isLive();
+  // These stay clickable, so that a click is refused in words.
+  for (const button of [...$("buttons").children, $("send")]) button.ariaDisabled = !(state.real_time ? isLive() : isOpen());
+  $("leave").ariaDisabled = !isOpen();
+  $("leave").hidden = Boolean(state.real_time && !state.driving && !state.paused && !state.timeout);
   if (state.pace) {
-    if (!$("pace").matches(":active")) $("pace").value = Math.log2(state.pace);
-    $("pace-text").textContent = `${count(state.pace, "step")}/s`;
+    if (state.real_time) Object.assign($("pace"), { min: 1, max: Math.max(60, $("pace").max, state.pace) });
+    if (!$("pace").matches(":active")) $("pace").value = state.real_time ? state.pace : Math.log2(state.pace);
+    write($("pace-text"), `${count(state.pace, "step")}/s`);
   }
-  if (state.phase) {
-    const { image, text } = state.scene;
-    $("title").textContent = state.title;
-    $("frame").hidden = !image;
-    if (image && $("frame").src !== image) $("frame").src = image;
-    $("text").hidden = text === undefined;
-    if ($("text").textContent !== text) $("text").textContent = text;
-    renderControls();
-    renderProgress();
-  }
-  const open = isLive() && ["asking", "playing"].includes(state.phase) && waitsForPerson();
-  for (const button of [...$("buttons").children, $("send"), $("leave")]) button.disabled = !open;
-  renderCountdown();
+
+  $("orders").hidden = !state.takes_orders;
+  const canOrder = isLive() && totals && phase !== "discarded";
+  $("end").episode = totals?.number;
+  // A click that comes just after an episode's end is meant for that episode.
+  $("discard").episode = totals?.steps ? totals.number : last;
+  $("discard-last").episode = last;
+  $("end").disabled = !canOrder || phase === "ended";
+  $("discard").disabled = !canOrder || !$("discard").episode;
+  $("discard-last").hidden = !canOrder || !last;
+  const takesThisToo = totals?.number !== last && (totals?.answered || totals?.took_over);
+  write($("discard-last"), takesThisToo ? `Discard episodes ${last} and ${totals.number}` : `Discard episode ${last}`);
+}
+
+function renderTotals() {
+  const { totals, decision } = state;
+  $("totals").hidden = $("steps").hidden = $("history").hidden = !totals;
+  if (!totals) return;
+  write($("position"), `Episode ${totals.number}, step ${totals.steps + (decision ? 1 : 0)}`);
+  const isOver = ["ended", "discarded"].includes(state.phase);
+  const taught = state.taught + (isOver ? 0 : totals.answered + totals.took_over);
+  write($("taught"), Number.isInteger(state.taught) ? `${count(taught, "lesson")} from you` : "");
+  write($("return"), figure(totals.env_return));
+  write($("requests"), totals.requests);
+  write($("taken-over"), totals.took_over);
+  write($("cost"), figure(totals.cost));
+  write($("net"), figure(totals.env_return === null ? null : totals.env_return - totals.cost));
+  for (const actor of ["answered", "declined", "expired", "took_over"]) write($(`${actor}-count`), totals[actor]);
+  write($("novice-count"), totals.steps - totals.requests - totals.took_over);
+  // Drawing at every frame would slow real time down.
+  if (state.real_time) chartTimer ??= setTimeout(renderCharts, 200);
+  else renderCharts();
+}
+
+function renderCharts() {
+  chartTimer = null;
+  const { totals, decision, trace, episodes, phase } = state;
+  const points = decision ? [...trace, [decision.confidence, "now"]] : trace;
+  const hasConfidence = points.some(([value]) => value !== null);
+  $("trace").toggleAttribute("hidden", !hasConfidence);
+  write($("confidence-now"), decision?.score ? `${decision.score} ${figure(decision.confidence)}` : "");
+  shownScore = decision ?? shownScore;
+  const isChance = ["confidence", "max_prob"].includes(shownScore.score);
+  if (hasConfidence) drawConfidence($("trace"), points, shownScore.threshold ?? null, isChance);
+  drawSteps($("actors"), points, totals.steps + (decision ? 1 : 0));
+
+  const recent = episodes.filter(({ success }) => success !== null).slice(-RECENT_EPISODES);
+  const successes = recent.filter(({ success }) => success).length;
+  const unhelped = recent.filter((episode) => episode.success && !episode.answered && !episode.took_over).length;
+  const alone = unhelped ? `, ${unhelped} without help` : "";
+  const rate = `${Math.round((100 * successes) / recent.length)}% success in the last ${recent.length}${alone}`;
+  write($("success"), recent.length ? rate : "");
+  const last = episodes.at(-1);
+  write($("last-episode"), last ? `Episode ${last.number}: ${summary(last)}` : "No episode has ended yet.");
+  drawEpisodes($("episodes"), episodes, ["ended", "discarded"].includes(phase) ? null : totals);
+}
+
+function renderScene() {
+  const { image, text } = state.scene;
+  write($("title"), state.title);
+  $("frame").hidden = !image;
+  if (image && $("frame").src !== image) $("frame").src = image;
+  $("text").hidden = text === undefined;
+  write($("text"), text ?? "");
 }
 
 function renderCountdown() {
   const running = isLive() && typeof state.seconds_left === "number";
   const passed = state.paused ? 0 : (performance.now() - receivedAt) / 1000;
   const left = running ? Math.max(state.seconds_left - passed, 0) : 0;
-  $("countdown").textContent = running ? `${Math.ceil(left)} s` : "";
+  write($("countdown"), running ? `${Math.ceil(left)} s` : "");
   $("time-bar").style.width = running ? `${(100 * left) / state.timeout}%` : 0;
+  clearTimeout(countdownTimer);
+  if (running && !state.paused) countdownTimer = setTimeout(renderCountdown, 50);
 }
 
-// --- What the person does ---
-
-// The second click of a double click may come when the next question is already shown.
-function once(act) {
-  return (event) => {
-    event.preventDefault();
-    if (event.detail === 0 || event.detail % 2 === 1) act();
-  };
+function render(hasReconnected) {
+  const [mode, headline, reason] = status();
+  document.body.dataset.mode = mode;
+  document.body.dataset.turn = state.turn ?? "";
+  const title = mode === "asking" ? "● Your turn" : "Help the novice";
+  if (document.title !== title) document.title = title;
+  write($("headline"), headline);
+  write($("reason"), reason);
+  if (state.controls) {
+    renderScene();
+    renderControls();
+    renderTotals();
+  }
+  renderTools();
+  renderCountdown();
+  if (hasReconnected) onReconnect();
 }
 
-function sendFields() {
-  if (!$("form").reportValidity()) return;
-  const boxes = [...$("fields").querySelectorAll(".value")];
-  answer(boxes.map((box) => (box.type === "number" ? box.valueAsNumber : box.value)));
-}
-
-function buttonFor(event) {
-  const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-  if (key === "Enter") return event.target.matches("button") || $("form").hidden ? null : $("send");
-  if (event.target.matches("input:not([type=range])")) return null;
-  const index = state.controls?.buttons.findIndex((button) => button.key === key);
-  return $("buttons").children[index] ?? { n: $("leave"), t: $("drive"), p: $("pause") }[key];
-}
-
-document.addEventListener("keydown", (event) => {
-  const button = event.ctrlKey || event.metaKey || event.altKey ? null : buttonFor(event);
-  if (!button) return;
-  event.preventDefault();
-  // A key that is held down must not answer questions that nobody has read.
-  if (!event.repeat || (state.driving && !$("tools").contains(button))) button.click();
-});
-$("send").onclick = once(sendFields);
-$("leave").onclick = once(() => answer(null));
-$("drive").onclick = () => send({ driving: !state.driving });
-$("pause").onclick = () => send({ paused: !state.paused });
-$("pace").oninput = () => send({ pace: 2 ** $("pace").value });
-$("frame").onload = () => $("frame").classList.toggle("small", $("frame").naturalHeight < 128);
-window.onresize = render;
-setInterval(renderCountdown, 50);
-follow();
+$("frame").onload = () => $("frame").classList.toggle("small", $("frame").naturalHeight < (state.real_time ? 256 : 128));
+window.onresize = () => render(false);
+follow(render);

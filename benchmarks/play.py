@@ -1,0 +1,221 @@
+"""`coordination play`, used through its page in headless Chromium.
+
+    python benchmarks/play.py teach --novice runs/play/novice.zip
+    python benchmarks/play.py frames
+    python benchmarks/play.py memory
+
+teach: answers each request as the planner would, and then tests the saved apprentice alone.
+frames: the frames a second that the page shows while an apprentice learns, and a key's delay.
+memory: the program's resident memory over a long play.
+"""
+
+import argparse
+import os
+import random
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import psutil
+from playwright.sync_api import Page, sync_playwright
+
+from coordination import Apprentice, Episodes, HelpRule, evaluate
+from coordination.minigrid import PlannerExpert
+from coordination.rollouts import env_maker
+
+GRID = "MiniGrid-LavaGapS7-v0"
+GAMES = ("LunarLander-v3", "ALE/Breakout-v5")
+# Teaching takes its levels from under 2**30, so these are fresh.
+FRESH_SEEDS = range(2**31, 2**31 + 200)
+GRID_KEYS = ("ArrowLeft", "ArrowRight", "ArrowUp", "u", "d", "Space", "1")
+WAIT = """async (condition) => {
+    const link = await import("./link.js"), holds = new Function("state", `return ${condition}`);
+    while (!(link.state.totals && holds(link.state))) await new Promise((go) => setTimeout(go, 5));
+    return {...link.state, scene: null, trace: null};
+}"""
+WATCH = """() => {
+    Object.assign(window, {shown: [], pressed: []});
+    document.querySelector("#frame").addEventListener("load", () => shown.push(Date.now() / 1000));
+    addEventListener("keydown", () => pressed.push(Date.now() / 1000), true);
+}"""
+
+
+class Logged(gym.Wrapper):
+    """Writes down each reset and step, which is how this script follows the program's env."""
+
+    def __init__(self) -> None:
+        super().__init__(env_maker(os.environ["PLAY_ENV"])())
+        self._log = Path(os.environ["PLAY_LOG"]).open("w", buffering=1)  # noqa: SIM115
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        print("reset", seed, time.time(), file=self._log)
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Any:
+        print("step", action, time.time(), file=self._log)
+        return self.env.step(action)
+
+
+class Play(NamedTuple):
+    page: Page
+    process: psutil.Process
+    folder: Path
+
+    def until(self, condition: str) -> dict[str, Any]:
+        return self.page.evaluate(WAIT, condition)
+
+    def log(self) -> list[list[str]]:
+        return [line.split() for line in (self.folder / "log").read_text().split("\n")[:-1]]
+
+    def step_times(self) -> np.ndarray:
+        return np.array([float(at) for kind, _, at in self.log() if kind == "step"])
+
+
+@contextmanager
+def playing(env: str, folder: Path, *options: str) -> Iterator[Play]:
+    command = [sys.executable, "-m", "coordination", "play", "play:Logged", "--teach"]
+    command += ["--no-browser", "--out", str(folder), *options]
+    variables = os.environ | {"PLAY_ENV": env, "PLAY_LOG": str(folder / "log")}
+    pipes: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    with (
+        subprocess.Popen(command, cwd=Path(__file__).parent, env=variables, **pipes) as process,
+        sync_playwright() as playwright,
+    ):
+        try:
+            printed = ""
+            while not (address := re.search(r"http://\S+", printed)):
+                assert process.stderr is not None
+                printed += process.stderr.readline() or sys.exit(printed)
+            flags = ["--disable-gpu", "--disable-background-networking"]
+            path = shutil.which("chromium")
+            page = playwright.chromium.launch(executable_path=path, args=flags).new_page()
+            page.goto(address[0])
+            yield Play(page, psutil.Process(process.pid), folder)
+        finally:
+            process.send_signal(signal.SIGINT)
+            errors = process.communicate()[1]
+    if process.returncode:
+        sys.exit(errors)
+
+
+def success_alone(novice: Any) -> float:
+    return evaluate(GRID, novice, PlannerExpert(), HelpRule.never(), seeds=FRESH_SEEDS).success_rate
+
+
+def teach(folder: Path, novice_path: Path | None, answers: int, episodes: int) -> None:
+    from stable_baselines3 import PPO
+
+    options = ["--novice", str(novice_path.resolve())] if novice_path else []
+    env, planner, followed, given = env_maker(GRID)(), PlannerExpert(), 0, 0
+    with playing(GRID, folder, "--pace", "64", *options) as play:
+        state = {"turn": None}
+        while given < answers:
+            is_asking = f"state.phase == 'asking' && state.turn > {state['turn'] or 0}"
+            state = play.until(f"{is_asking} || state.totals.number > {episodes}")
+            if state["totals"]["number"] > episodes:
+                break
+            for kind, value, _ in (log := play.log())[followed:]:
+                seen = (env.reset(seed=int(value)) if kind == "reset" else env.step(int(value)))[0]
+            followed, given = len(log), given + 1
+            play.page.keyboard.press(GRID_KEYS[planner.act(seen, env)])
+        play.until(f"state.turns > {state['turn'] or 0} || state.totals.number > {episodes}")
+    novice = PPO.load(novice_path) if novice_path else None
+    played = Episodes.load(folder / "played.episodes")
+    taught = Apprentice.load(folder / "taught.apprentice", novice).replace(learns=False)
+    assert played.answered.sum() == given
+    print(
+        f"{given} answers in {len(played.seeds)} episodes and {len(played)} steps. Success alone "
+        f"on {len(FRESH_SEEDS)} fresh levels: {success_alone(Apprentice(novice)):.1%} before, "
+        f"{success_alone(taught):.1%} after."
+    )
+
+
+def press_now_and_then(play: Play) -> None:
+    key = random.choice(["ArrowLeft", "ArrowRight"])
+    play.page.keyboard.down(key)
+    time.sleep(random.uniform(0.2, 0.4))
+    play.page.keyboard.up(key)
+    time.sleep(random.uniform(0.15, 0.25))
+
+
+def frames(folder: Path, env: str, seconds: float) -> None:
+    with playing(env, folder) as play:
+        pace = play.until("state.turn")["pace"]
+        play.page.evaluate(WATCH)
+        end = time.time() + seconds
+        while time.time() < end:
+            press_now_and_then(play)
+        shown, pressed = map(np.array, play.page.evaluate("[shown, pressed]"))
+    answered = Episodes.load(folder / "played.episodes").answered
+    times = play.step_times()
+    starts = np.array([float(at) for kind, _, at in play.log() if kind == "reset"])
+    # The env rests between episodes, so only the time within them counts.
+    episode = np.searchsorted(starts, times)
+    spans = np.array([times[episode == each][[0, -1]] for each in np.unique(episode)])
+
+    def is_in_play(moments: np.ndarray, margin: float = 0.0) -> np.ndarray:
+        return ((spans[:, :1] < moments) & (moments < spans[:, 1:] - margin)).any(axis=0)
+
+    played, pressed = np.diff(spans).sum(), pressed[is_in_play(pressed, margin=0.2)]
+    acted = times[answered]
+    delays = (acted[np.searchsorted(acted, pressed)] - pressed) * pace
+    lessons = Apprentice.load(folder / "taught.apprentice").answers
+    print(
+        f"{env} at {pace:g} a second, {played:.0f} s, {lessons} answers learned: "
+        f"{is_in_play(times).sum() / played:.1f} steps and {is_in_play(shown).sum() / played:.1f} "
+        f"frames shown a second. A key reaches the env after {np.median(delays):.2f} frames in "
+        f"the median, {np.percentile(delays, 95):.2f} at the 95th percentile and "
+        f"{delays.max():.2f} at most, of {len(delays)} presses."
+    )
+
+
+def memory(folder: Path, env: str, steps: int) -> None:
+    samples = [(0, 0.0)]
+    with playing(env, folder, "--pace", "200") as play:
+        play.until("state.turn")
+        while samples[-1][0] < steps:
+            press_now_and_then(play)
+            samples.append((len(play.step_times()), play.process.memory_info().rss / 1e6))
+        lessons = play.until("true")["taught"]
+    done, sizes = np.array(samples[1:]).T
+    fifths = np.minimum(5 * done // steps, 4)
+    medians = ", ".join(f"{np.median(sizes[fifths == each]):.0f}" for each in np.unique(fifths))
+    print(f"{env}, {steps} steps, {lessons} answers: median MB in each fifth: {medians}.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("measure", choices=("teach", "frames", "memory"))
+    parser.add_argument("--novice", type=Path, help="Without it, teach from nothing.")
+    parser.add_argument("--answers", type=int, default=200, help="The most that teach gives.")
+    parser.add_argument("--episodes", type=int, default=60, help="The most that teach plays.")
+    parser.add_argument("--runs", type=int, default=3, help="Of teach.")
+    parser.add_argument("--envs", nargs="+", default=GAMES)
+    parser.add_argument("--seconds", type=float, default=60, help="Of frames, for each env.")
+    parser.add_argument("--steps", type=int, default=20_000, help="Of memory, for each env.")
+    given = parser.parse_args()
+    random.seed(0)
+    for env in [GRID] * given.runs if given.measure == "teach" else given.envs:
+        with tempfile.TemporaryDirectory() as folder:
+            if given.measure == "teach":
+                teach(Path(folder), given.novice, given.answers, given.episodes)
+            elif given.measure == "frames":
+                frames(Path(folder), env, given.seconds)
+            else:
+                memory(Path(folder), env, given.steps)
+
+
+if __name__ == "__main__":
+    main()
