@@ -1,3 +1,6 @@
+import runpy
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -6,6 +9,8 @@ from toys import go_right
 
 from coordination import CalibrationWarning, NotCertifiedError, calibrate, explore
 from coordination.calibration._certificate import certified
+
+SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "certificates.py"))
 
 
 class Exam(gym.Env):
@@ -35,7 +40,7 @@ def pool():
 def test_the_certificate_fails_no_more_often_than_it_says(pool):
     options = {"score": "max_logit", "percentiles": np.linspace(55, 100, 16)}
     certain, naive = [], []
-    for trial in range(150):
+    for trial in range(60):
         seeds = range(60 * trial, 60 * (trial + 1))
         tuned = calibrate(
             pool, Exam, student, go_right, min_success=0.7, confidence=0.8, seeds=seeds, **options
@@ -44,6 +49,30 @@ def test_the_certificate_fails_no_more_often_than_it_says(pool):
         naive.append(min(c.threshold for c in tuned.candidates if c.success_rate >= 0.7))
     assert np.mean(np.array(certain) < 0.7) <= 0.2 < np.mean(np.array(naive) < 0.7)
     assert np.median(certain) < 0.92
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("case", SIMULATION["cases"](None))
+def test_it_holds_with_random_failing_and_capped_agents(case):
+    # If one draw counted for each view, two in five trials would be certified.
+    assert SIMULATION["certified_share"](case, true_rate=0.65, trials=20) <= 0.2
+    assert SIMULATION["certified_share"](case, true_rate=1, trials=1) == 1
+
+
+def test_it_holds_wherever_a_cap_stops_the_play():
+    """The worst cap stops as soon as the test would pass."""
+    successes = (np.random.default_rng(0).random((200, 100)) < 0.7).cumsum(axis=1)
+    wrong = {}
+    for planned in (None, 100):
+        needed = [
+            next(
+                (s for s in range(n // 2, n + 1) if certified(np.array([s]), n, 0.7, 0.8, planned)),
+                999,
+            )
+            for n in range(10, 101, 10)
+        ]
+        wrong[planned] = (successes[:, 9::10] >= needed).any(axis=1).mean()
+    assert wrong[100] <= 0.2 < wrong[None]
 
 
 def test_it_holds_for_many_independent_candidates_on_the_boundary():

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Unpack
 
+import numpy as np
+
 from coordination._checks import check_count, check_expert_given, check_seeds, check_share
 from coordination._prices import Prices
 from coordination.calibration._candidates import (
@@ -24,7 +26,14 @@ from coordination.calibration._candidates import (
     with_samples,
 )
 from coordination.calibration._certificate import CheapestCertified, check_levels_differ
-from coordination.calibration._choice import HEAT_SHARE, BestEstimate, BestReturn, Search, ranked
+from coordination.calibration._choice import (
+    HEAT_SHARE,
+    BestEstimate,
+    BestReturn,
+    Search,
+    ranked,
+    silence,
+)
 from coordination.calibration._learning import LearningRun
 from coordination.calibration._rate import TOLERANCE, NearestRate, nearest_rate
 from coordination.calibration._result import Calibration
@@ -157,8 +166,13 @@ def calibrate(
         search = _search(run, scores, percentiles, goal)
     tuned = Calibration(search, cost, switch_cost, spending.expert_calls, spending.env_steps)
     doubts = [_doubt(tuned, search, success_return)]
-    if may_fail and tuned._unanswered >= _MANY_FAILURES:
-        doubts.append(f"{tuned._silence()} Raise expert_timeout, or look at the expert's errors.")
+    if may_fail and (words := silence(search.outcomes, _MANY_FAILURES).strip()):
+        doubts.append(f"{words} Raise expert_timeout, or look at the expert's errors.")
+    if any(map(_learns_from_pool, scores)) and (shared := _levels_shared(pool, search)):
+        doubts.append(
+            f"The score was fitted on {shared} of the levels that it is judged on, so its figures "
+            "may not hold on new ones. Give explore() and calibrate() different seeds."
+        )
     if learns and seen.seeds == unseen.seeds:
         doubts.append("With one seed, the rule was judged on the level that it learned. Give more.")
     for doubt in filter(None, doubts):
@@ -180,6 +194,21 @@ def _goal(
 
 def _uses_levels(score: Score) -> bool:
     return learns_from_expert(score) or (isinstance(score, BuiltinScore) and score.tuned_on_levels)
+
+
+def _learns_from_pool(score: Score) -> bool:
+    if isinstance(score, BuiltinScore):
+        return score.needs_pool and not (score._is_fitted or learns_from_expert(score))
+    return not score._is_fitted and type(score).fit is not Score.fit
+
+
+def _levels_shared(pool: Pool, search: Search) -> int:
+    """Equal seeds are equal levels if the novice alone fared the same, and not always alike."""
+    _, ours, theirs = np.intersect1d(search.seeds, pool.seeds, return_indices=True)
+    alone = search.outcomes.select((baseline_rows(search.candidates)[0], ours))
+    played = np.column_stack([alone.env_returns, alone.lengths])
+    is_same = np.array_equal(played, np.column_stack([pool.returns, pool.lengths])[theirs])
+    return len(ours) if is_same and len(np.unique(played, axis=0)) > 1 else 0
 
 
 def _is_to_be_tuned(score: Score) -> bool:
@@ -213,6 +242,9 @@ def _search(run: LearningRun, scores: list[Score], percentiles: list[float], goa
         # Each score reads two levels without asking. That also starts any worker processes.
         rehearsed = [baselines_like(maker.rule(Condition(score, 0)))[0] for score in plain]
         alone = run.seen.play([*rehearsed, maker.baselines()[0]], levels=2)
+        for score in filter(learns_from_expert, scores):
+            if on := getattr(score, "on", None):
+                run.seen.on(run.seen.seeds[:1]).explore(pool, whole=True).batch().vectors(on)
         if isinstance(goal, CheapestCertified):
             check_levels_differ(unseen, pool, alone.select((slice(None), slice(1))))
     if not scores and goal is None:

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 
 from coordination.calibration._candidates import CandidateRule
-from coordination.calibration._choice import Chooser, best_index
+from coordination.calibration._choice import Chooser, best_index, silence
 from coordination.calibration._validation import Validation
 from coordination.rollouts import Outcomes, Pool
 
@@ -62,8 +63,9 @@ class CheapestCertified(Chooser, kind="cheapest_certified"):
 
     def __post_init__(self) -> None:
         for name in ("min_success", "confidence"):
-            if not isinstance(value := getattr(self, name), float) or not 0 < value < 1:
+            if not isinstance(value := getattr(self, name), Real) or not 0 < float(value) < 1:
                 raise ValueError(f"{name} must lie strictly between 0 and 1, not {value!r}.")
+            vars(self)[name] = float(value)
 
     @property
     def _claim(self) -> str:
@@ -71,7 +73,9 @@ class CheapestCertified(Chooser, kind="cheapest_certified"):
             f"a success rate of at least {self.min_success:g} with confidence {self.confidence:g}"
         )
 
-    def _require(self, successes: np.ndarray, episodes: int, finding: str) -> np.ndarray:
+    def _require(
+        self, successes: np.ndarray, episodes: int, finding: str, note: str = ""
+    ) -> np.ndarray:
         """Which candidates are certified. Raises if none is."""
         passed = certified(successes, episodes, self.min_success, self.confidence, self.planned)
         if passed.any():
@@ -83,7 +87,7 @@ class CheapestCertified(Chooser, kind="cheapest_certified"):
             remedy = f"The calls ran out before the other {self.planned - episodes}. Allow more"
         raise NotCertifiedError(
             f"No rule is certified to have {self._claim}: {finding} {successes.max()} of "
-            f"{episodes} levels. {remedy}, or use a lower min_success or a better expert. If "
+            f"{episodes} levels.{note} {remedy}, or use a lower min_success or a better expert. If "
             "success does not mean a positive return in this env, give success_return=."
         )
 
@@ -96,7 +100,7 @@ class CheapestCertified(Chooser, kind="cheapest_certified"):
     ) -> tuple[int, str]:
         successes, episodes = outcomes.successes.sum(axis=1), outcomes.episodes
         finding = f"the best of {len(candidates)} candidates succeeded on"
-        passed = self._require(successes, episodes, finding)
+        passed = self._require(successes, episodes, finding, silence(outcomes))
         thrift = np.where(passed, -outcomes.requests.mean(axis=1), -np.inf)
         index = best_index(thrift, candidates, outcomes)
         return index, (

@@ -70,6 +70,17 @@ def standard_error(values: np.ndarray) -> np.ndarray:
     return size * (values / size).std(axis=-1) / math.sqrt(max(values.shape[-1] - 1, 1))
 
 
+def silence(outcomes: Outcomes, least: float = 0.01) -> str:
+    """Words on the requests that went unanswered, if they are at least this share of all."""
+    share = 1 - outcomes.answers.sum() / outcomes.requests.sum() if outcomes.requests.any() else 0
+    if not share >= least:
+        return ""
+    return (
+        f" The expert answered {share:.0%} of the requests too late, with an error or with 'you "
+        "decide'. Those were charged, and the novice acted."
+    )
+
+
 def best_in_turn(merits: Sequence[np.ndarray]) -> list[int]:
     """The best place by each merit, then the second best by each, and so on."""
     orders = [np.argsort(-merit, kind="stable") for merit in merits]

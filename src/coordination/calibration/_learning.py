@@ -64,6 +64,7 @@ class LearningRun:
         until = self._spending.env_steps + _STEP_SHARE * self._max_steps
         self.seen.rollouts.expect(self.settings.passes * len(seeds))
         self._learn_on(seeds, until)
+        _ = self.tuner.disagreement  # Raises if nothing was answered, before more is paid.
         spent, left = self._spending.expert_calls - before, self.seen.calls_left
         can_race = spent <= _CHEAP_PASS * (spent + left)
         if left > spent and self._spending.env_steps < until:

@@ -17,7 +17,7 @@ from coordination.calibration._candidates import (
     baseline_rows,
     with_baselines,
 )
-from coordination.calibration._choice import CHOOSERS, Search, standard_error
+from coordination.calibration._choice import CHOOSERS, Search, silence, standard_error
 from coordination.rollouts import Outcomes
 from coordination.rules import HelpRule, OwnScores, decode_rule, encode_rule
 
@@ -68,7 +68,7 @@ class Calibration:
     Attributes:
         cost: The price of a request that the rule was chosen for.
         switch_cost: The price of a change of hands that it was chosen for.
-        seeds: The levels that the figures come from. Files of earlier releases list none.
+        seeds: The levels that the figures come from. Older files list none.
         estimated: Whether the figures were not measured by playing each rule with the expert. They
             then come from a simulation or, under a cap, from the episodes of learning. If the
             calls did not suffice even for that, they are NaN.
@@ -86,8 +86,6 @@ class Calibration:
         self._search, outcomes = search, search.outcomes
         self._returns = outcomes.returns(self.cost, self.switch_cost)
         self._index, self._reason = search.chooser(search.candidates, outcomes, self._returns)
-        requests = outcomes.requests.sum()
-        self._unanswered = 1 - outcomes.answers.sum() / requests if requests else 0.0
 
     @property
     def rule(self) -> HelpRule:
@@ -102,14 +100,7 @@ class Calibration:
     @property
     def explanation(self) -> str:
         """The chosen rule in words, and why it was chosen."""
-        text = f"{self.rule.describe()} {self._reason}"
-        return f"{text} {self._silence()}" if self._unanswered >= 0.01 else text
-
-    def _silence(self) -> str:
-        return (
-            f"The expert answered {self._unanswered:.0%} of the requests late, with an error or "
-            "with 'you decide'. Those were charged, and the novice acted."
-        )
+        return f"{self.rule.describe()} {self._reason}{silence(self._search.outcomes)}"
 
     @cached_property
     def candidates(self) -> list[Candidate]:

@@ -65,8 +65,8 @@ class Tuner:
     def disagreement(self) -> Disagreement:
         if self.experience.model is None:
             raise ValueError(
-                "The expert gave no answer, so there is nothing to learn from. Check the expert, "
-                "and allow it some steps with budget= and max_expert_calls=."
+                "The expert gave no answer, so there is nothing to learn from. Check the expert "
+                "and expert_timeout, and allow it some steps with budget= and max_expert_calls=."
             )
         return Disagreement.of(self.experience.model)
 
