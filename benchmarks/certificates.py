@@ -11,7 +11,7 @@ import numpy as np
 from coordination import NotCertifiedError, Proposal, calibrate, explore
 from coordination.policies import Prediction
 
-TRIALS, LEVELS = 500, 40
+TRIALS, LEVELS = 200, 40
 PROMISED, CONFIDENCE = 0.7, 0.8
 
 

@@ -28,9 +28,10 @@ class ScoreDiagnosis:
     """One row of the table. An AUROC is None where only one of its two classes occurred.
 
     Attributes:
+        score: Its name. Two of one name are labelled `knn` and `knn#2`.
         shift_auroc: Telling training states from test states.
         disagreement_auroc: Telling test states where the novice's likeliest action is the
-            expert's from those where it is not.
+            expert's from those where it is not. On a Box, that means within a tenth of the range.
         disagreement_aurc: The area under that risk-coverage curve; lower is better.
         failure_auroc: Telling test episodes that succeed from those that fail, by the mean
             score of their first ten steps.
@@ -48,10 +49,13 @@ class Diagnosis:
     """The table as `rows`, and the arrays behind it.
 
     Attributes:
-        train_scores, test_scores: By score, on states that no score was fitted on.
-        disagrees: For each test state.
-        probs, labels: The novice's probabilities and the index of the expert's action in each
-            test state; None unless the novice gives logits for a Discrete action space.
+        rows: One for each score.
+        train_scores: By score, its values on training states that it was not fitted on.
+        test_scores: By score, its values on the test states.
+        disagrees: For each test state, whether the expert would act otherwise than the novice.
+        probs: The novice's probabilities in each test state; None unless it gives logits for a
+            Discrete action space.
+        labels: The index of the expert's action in each test state; None where `probs` is.
     """
 
     rows: list[ScoreDiagnosis]
@@ -62,7 +66,11 @@ class Diagnosis:
     labels: np.ndarray | None
 
     def to_frame(self) -> "pandas.DataFrame":
-        """The table, with one row for each score."""
+        """The table. It needs the `pandas` extra.
+
+        Returns:
+            A row for each score, with the fields of `ScoreDiagnosis`.
+        """
         return frame([asdict(row) for row in self.rows])
 
     def __repr__(self) -> str:
@@ -74,7 +82,11 @@ class Diagnosis:
         return html_table("How well each score tells good from bad.", rows)
 
     def plot(self) -> "Figure":
-        """A reliability diagram, risk-coverage curves and score histograms."""
+        """Draw a reliability diagram, risk-coverage curves and histograms of the scores.
+
+        Returns:
+            A matplotlib figure.
+        """
         from coordination.diagnostics._plots import diagnosis_figure
 
         return diagnosis_figure(
@@ -115,13 +127,22 @@ def diagnose(
     """Judge scores on the states that the novice visits alone, with the expert looking on.
 
     Args:
+        make_train_env: The env that the novice knows: a Gymnasium id, or a function that makes it.
+        make_test_env: The shifted env.
+        novice: The policy whose confidence is judged.
+        expert: It is asked at every step on the test env, and never acts.
         seeds: The first half fits the scores on the training env. The second half is
             played on both envs, and judged.
-        scores: By default, every score of single states that this novice has. On pictures,
-            meaning over 4,096 numbers, those that read the observation are left out, and the
-            others are fitted on a sample of 10,000 states. Scores that you name are fitted
-            on as many states as `explore` keeps.
-        success_return: As in `calibrate`.
+        scores: Names, fitted scores or your own. By default, every score of single states that this
+            novice has. On pictures, meaning over 4,096 numbers, those that read the observation are
+            then left out, and the others are fitted on a sample of 10,000 states.
+        success_return: The least return that is a success. By default the env's info tells, or
+            else a positive return.
+        deterministic: Whether the novice acts greedily; by default, as it says itself.
+        **options: How episodes are played; see `RunOptions`.
+
+    Returns:
+        For each score, how well it detects shift, disagreement and failure.
     """
     seeds = check_seeds(seeds)
     if len(seeds) < 2:

@@ -13,7 +13,8 @@ def anls(prediction: Answer, answers: str | Sequence[Answer]) -> float:
     """Normalised Levenshtein similarity of one prediction to its best accepted answer, 0 to 1.
 
     Two strings score 1 minus their edit distance over the longer length, after lower-casing and
-    collapsing white space. Under 0.5 that becomes 0. Exactly 0.5 is kept.
+    collapsing white space. Under 0.5 that becomes 0. Exactly 0.5 is kept, where the `anls`
+    package gives 0.
 
     - A string prediction is compared with each entry of `answers`.
     - A list prediction is compared with a flat list of strings as *one* list answer: items are
@@ -26,6 +27,13 @@ def anls(prediction: Answer, answers: str | Sequence[Answer]) -> float:
     True
     >>> anls(["door", "key"], ["key", "door", "ball", "box"])
     0.5
+
+    Args:
+        prediction: A text, or a list of texts.
+        answers: The accepted answers.
+
+    Returns:
+        From 0 to 1. Use `1 - anls(...)` as a loss.
     """
     predicted = _items(prediction, "prediction")
     entries = _entries(answers, "answers")

@@ -13,7 +13,13 @@ _SUM_TOLERANCE = 1e-3  # Admits a half-precision softmax.
 
 
 class ReliabilityCurve(NamedTuple):
-    """One entry for each bin that holds an example, in order of rising confidence."""
+    """One entry for each bin that holds an example, in order of rising confidence.
+
+    Attributes:
+        confidence: The mean probability of the likeliest class.
+        accuracy: The share of examples whose likeliest class is the true one.
+        count: The number of examples.
+    """
 
     confidence: NDArray[np.float64]
     accuracy: NDArray[np.float64]
@@ -21,14 +27,30 @@ class ReliabilityCurve(NamedTuple):
 
 
 def nll(probs: ArrayLike, labels: ArrayLike) -> float:
-    """Mean negative log-likelihood in nats. It is infinite if a label has probability 0."""
+    """The negative log-likelihood of the true classes.
+
+    Args:
+        probs: `(examples, classes)`, with rows that sum to 1.
+        labels: Each example's true class, as a column index.
+
+    Returns:
+        Its mean in nats. It is infinite if a label has probability 0.
+    """
     table, targets = _checked(probs, labels)
     with np.errstate(divide="ignore"):
         return float(0.0 - np.log(table[np.arange(len(table)), targets]).mean())
 
 
 def brier(probs: ArrayLike, labels: ArrayLike) -> float:
-    """Mean squared error against the one-hot label, summed over classes: from 0 to 2."""
+    """The squared error against the one-hot label, summed over classes.
+
+    Args:
+        probs: `(examples, classes)`, with rows that sum to 1.
+        labels: Each example's true class, as a column index.
+
+    Returns:
+        Its mean, from 0 to 2.
+    """
     table, targets = _checked(probs, labels)
     one_hot = targets[:, None] == np.arange(table.shape[1])
     return float(np.square(table - one_hot).sum(axis=1).mean())
@@ -37,10 +59,18 @@ def brier(probs: ArrayLike, labels: ArrayLike) -> float:
 def reliability_curve(
     probs: ArrayLike, labels: ArrayLike, bins: int = 15, *, strategy: Strategy = "width"
 ) -> ReliabilityCurve:
-    """Mean top-label probability, accuracy and count in each bin that is not empty.
+    """Compare the likeliest class's probability with how often that class is right.
 
-    Bins are `(low, high]`. Their edges are evenly spaced over 0 to 1 for `"width"`, and are
-    quantiles of the confidence for `"mass"`. Equal confidences always share a bin.
+    Bins are `(low, high]`, and equal confidences always share one.
+
+    Args:
+        probs: `(examples, classes)`, with rows that sum to 1.
+        labels: Each example's true class, as a column index.
+        bins: The number of bins.
+        strategy: "width" for bins of equal width, or "mass" for bins cut at quantiles.
+
+    Returns:
+        The confidence, accuracy and count in each bin that is not empty.
     """
     table, targets = _checked(probs, labels)
     require_count(bins, "bins")
@@ -62,7 +92,17 @@ def reliability_curve(
 def ece(
     probs: ArrayLike, labels: ArrayLike, bins: int = 15, *, strategy: Strategy = "width"
 ) -> float:
-    """Expected calibration error: the gaps of `reliability_curve`, weighted by count."""
+    """The expected calibration error.
+
+    Args:
+        probs: `(examples, classes)`, with rows that sum to 1.
+        labels: Each example's true class, as a column index.
+        bins: The number of bins.
+        strategy: "width" for bins of equal width, or "mass" for bins cut at quantiles.
+
+    Returns:
+        The mean gap between confidence and accuracy in `reliability_curve`, weighted by count.
+    """
     curve = reliability_curve(probs, labels, bins, strategy=strategy)
     return float(np.average(np.abs(curve.accuracy - curve.confidence), weights=curve.count))
 
@@ -70,7 +110,17 @@ def ece(
 def mce(
     probs: ArrayLike, labels: ArrayLike, bins: int = 15, *, strategy: Strategy = "width"
 ) -> float:
-    """Maximum calibration error: the largest gap of `reliability_curve`."""
+    """The maximum calibration error.
+
+    Args:
+        probs: `(examples, classes)`, with rows that sum to 1.
+        labels: Each example's true class, as a column index.
+        bins: The number of bins.
+        strategy: "width" for bins of equal width, or "mass" for bins cut at quantiles.
+
+    Returns:
+        The largest gap between confidence and accuracy in `reliability_curve`.
+    """
     curve = reliability_curve(probs, labels, bins, strategy=strategy)
     return float(np.abs(curve.accuracy - curve.confidence).max())
 

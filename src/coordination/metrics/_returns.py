@@ -9,7 +9,15 @@ _DRAWS_PER_CHUNK = 2**20
 
 
 def cost_auc(returns: ArrayLike, alphas: ArrayLike) -> NDArray[np.float64]:
-    """Trapezoid area under returns `(..., alphas)` over rising `alphas`, giving shape `(...)`."""
+    """The area under return against the price of help.
+
+    Args:
+        returns: After cost, with the prices on the last axis.
+        alphas: The prices, in rising order.
+
+    Returns:
+        The trapezoid areas, in the shape of `returns` without its last axis.
+    """
     heights, positions = numbers(returns, "returns"), numbers(alphas, "alphas")
     if positions.ndim != 1 or len(positions) < 2 or (np.diff(positions) <= 0).any():
         raise ValueError(
@@ -24,7 +32,14 @@ def cost_auc(returns: ArrayLike, alphas: ArrayLike) -> NDArray[np.float64]:
 
 
 def interquartile_mean(values: ArrayLike) -> float:
-    """The mean of all values but the lowest and highest quarter, each rounded down in number."""
+    """A mean that outliers do not move.
+
+    Args:
+        values: Numbers, in any shape.
+
+    Returns:
+        The mean of all but the lowest and the highest `n // 4`.
+    """
     from scipy.stats import trim_mean
 
     return float(trim_mean(numbers(values, "values").ravel(), 0.25))
@@ -74,6 +89,9 @@ def mean_interval(
         values: To compare two methods on the same novices and levels, pass their difference.
         more: The matrices of further, independent tasks. The mean is then that of the tasks' means.
         confidence: The share of such intervals that should hold the true mean.
+
+    Returns:
+        The interval's lower and upper end.
     """
     from scipy.special import stdtrit
 
@@ -99,6 +117,9 @@ def help_to_recover(help_rates: ArrayLike, recovered: ArrayLike, share: float) -
         help_rates: One for each of the method's rules.
         recovered: Each rule's `(return - novice's) / (expert's - novice's)`, before costs.
         share: Above 0, and at most 1.
+
+    Returns:
+        A help rate from 0 to 1.
     """
     rates, gains = numbers(help_rates, "help_rates"), numbers(recovered, "recovered")
     if rates.ndim != 1 or rates.shape != gains.shape or ((rates < 0) | (rates > 1)).any():
@@ -119,6 +140,14 @@ def bootstrap_means(
     Every novice plays the same levels, so a replicate draws novices and levels with replacement
     and takes all their pairings. The draws depend only on the shape, `resamples` and `seed`: the
     replicates of two methods are paired when these agree.
+
+    Args:
+        values: A row for each novice and a column for each level.
+        resamples: The number of replicates.
+        seed: Of the draws, or a generator for them.
+
+    Returns:
+        The mean of each replicate.
     """
     matrix = _matrix(values)
     require_count(resamples, "resamples")
@@ -154,6 +183,15 @@ def bootstrap_interval(
     To compare two methods on the same novices and levels, pass the difference of their matrices.
     With few novices it is too wide if they are alike and too narrow if they differ: prefer
     `mean_interval`.
+
+    Args:
+        values: A row for each novice and a column for each level.
+        confidence: The share of the replicates that it holds.
+        resamples: The number of replicates.
+        seed: Of the draws, or a generator for them.
+
+    Returns:
+        The interval's lower and upper end.
     """
     _check_confidence(confidence)
     means = bootstrap_means(values, resamples=resamples, seed=seed)

@@ -9,7 +9,13 @@ from coordination.metrics._checks import numbers
 
 
 class RiskCoverageCurve(NamedTuple):
-    """The mean loss (`risk`) of the share `coverage` whose confidence is at least `threshold`."""
+    """How the loss grows as less confident examples are kept.
+
+    Attributes:
+        coverage: The share of examples whose confidence is at least `threshold`.
+        risk: Their mean loss.
+        threshold: Each distinct confidence, surest first.
+    """
 
     coverage: NDArray[np.float64]
     risk: NDArray[np.float64]
@@ -17,9 +23,15 @@ class RiskCoverageCurve(NamedTuple):
 
 
 def risk_coverage_curve(confidence: ArrayLike, loss: ArrayLike) -> RiskCoverageCurve:
-    """One point for each distinct confidence, surest first, so that ties move together.
+    """The mean loss of the surest examples, for each share of them. Ties move together.
 
-    A first point at coverage 0, with an infinite threshold, repeats the risk of the next.
+    Args:
+        confidence: One number an example; higher is surer. Only the order matters.
+        loss: Each example's loss, such as 1 for an error and 0 otherwise.
+
+    Returns:
+        A point for each distinct confidence. A first point at coverage 0, with an infinite
+        threshold, repeats the risk of the next.
     """
     scores, losses = _paired(confidence, loss, "loss")
     negated, index, count = np.unique(-scores, return_inverse=True, return_counts=True)
@@ -31,33 +43,63 @@ def risk_coverage_curve(confidence: ArrayLike, loss: ArrayLike) -> RiskCoverageC
 
 
 def aurc(confidence: ArrayLike, loss: ArrayLike) -> float:
-    """Trapezoid area under the risk-coverage curve. Lower is better.
+    """The area under the risk-coverage curve.
 
     >>> round(aurc([0.9, 0.8, 0.8, 0.6, 0.4], [0, 1, 0, 0, 1]), 6)
     0.19
+
+    Args:
+        confidence: One number an example; higher is surer. Only the order matters.
+        loss: Each example's loss, such as 1 for an error and 0 otherwise.
+
+    Returns:
+        The trapezoid area. Lower is better.
     """
     curve = risk_coverage_curve(confidence, loss)
     return float(np.trapezoid(curve.risk, curve.coverage))
 
 
 def augrc(confidence: ArrayLike, loss: ArrayLike) -> float:
-    """Trapezoid area under generalised risk, which is risk times coverage. Lower is better."""
+    """The area under the generalised risk, which is risk times coverage.
+
+    Args:
+        confidence: One number an example; higher is surer. Only the order matters.
+        loss: Each example's loss, such as 1 for an error and 0 otherwise.
+
+    Returns:
+        The trapezoid area. Lower is better.
+    """
     curve = risk_coverage_curve(confidence, loss)
     return float(np.trapezoid(curve.risk * curve.coverage, curve.coverage))
 
 
 def auroc(confidence: ArrayLike, correct: ArrayLike) -> float:
-    """The chance that a correct example is surer than a wrong one, a tie counting half."""
+    """The area under the ROC curve.
+
+    Args:
+        confidence: One number an example; higher is surer. Only the order matters.
+        correct: Whether each example is right. Both outcomes must occur.
+
+    Returns:
+        The chance that a correct example is surer than a wrong one, a tie counting half.
+    """
     from sklearn.metrics import roc_auc_score
 
     return float(roc_auc_score(*_outcomes_and_ranks(confidence, correct)))
 
 
 def aupr(confidence: ArrayLike, correct: ArrayLike) -> float:
-    """Trapezoid area under precision against recall, correct examples being the positives.
+    """The area under precision against recall, correct examples being the positives.
 
-    Like the risk in `aurc`, precision is held flat down to recall 0. A constant confidence
-    therefore scores the share of correct examples.
+    To make errors the positives, pass `-confidence` and `~correct`.
+
+    Args:
+        confidence: One number an example; higher is surer. Only the order matters.
+        correct: Whether each example is right. Both outcomes must occur.
+
+    Returns:
+        The trapezoid area, not the stepwise average precision. Precision is held flat down to
+        recall 0, so a constant confidence scores the share of correct examples.
     """
     from sklearn.metrics import precision_recall_curve
 
@@ -67,7 +109,15 @@ def aupr(confidence: ArrayLike, correct: ArrayLike) -> float:
 
 
 def fpr_at_95_tpr(confidence: ArrayLike, correct: ArrayLike) -> float:
-    """The share of wrong examples kept by the highest threshold that keeps 95% of correct ones."""
+    """The false positive rate at a true positive rate of 95%.
+
+    Args:
+        confidence: One number an example; higher is surer. Only the order matters.
+        correct: Whether each example is right. Both outcomes must occur.
+
+    Returns:
+        The share of wrong examples kept by the highest threshold that keeps 95% of correct ones.
+    """
     from sklearn.metrics import roc_curve
 
     fpr, tpr, _ = roc_curve(*_outcomes_and_ranks(confidence, correct), drop_intermediate=False)

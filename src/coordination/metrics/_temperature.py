@@ -9,10 +9,15 @@ _LOWEST, _HIGHEST = 1e-4, 1e4
 
 
 def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> float:
-    """The `T` from 1e-4 to 1e4 that gives `softmax(logits / T)` the lowest NLL.
+    """Find the `T` that gives `softmax(logits / T)` the lowest negative log-likelihood.
 
-    `logits` is `(examples, classes)`, with -inf for masked classes. The result is 1e-4 if every
-    label is a top class, 1e4 if the logits are no better than chance, and 1 if `T` changes nothing.
+    Args:
+        logits: `(examples, classes)`, with -inf for masked classes.
+        labels: Each example's true class, as a column index.
+
+    Returns:
+        From 1e-4, if every label is a top class, to 1e4, if the logits are no better than chance.
+        It is 1 if `T` changes nothing.
     """
     from scipy.optimize import brentq
     from scipy.special import softmax
