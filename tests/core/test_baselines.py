@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 from coordination import Coordinator, HelpRule, calibrate, evaluate, explore, fit_score
-from coordination.rules import replay
+from coordination.rules import make_score, replay
 
 NAMES = ["rnd", "deep_svdd", "conformal", "safe_dagger", "lazy_dagger", "thrifty_dagger"]
 
@@ -143,9 +143,64 @@ def test_baselines_saved_in_the_first_format_keep_their_scores():
 # Half of the points lie to the right. LazyDAgger also asks on the step after one, if there is any.
 @pytest.mark.parametrize(("name", "rate"), [("safe_dagger", 0.5), ("lazy_dagger", 0.7)])
 def test_calibrate_collects_the_answers_that_a_gate_needs(name, rate, pool):
-    tuned = calibrate(pool, Cloud, novice, expert, seeds=range(300, 360), score=name)
+    tuned = calibrate(
+        pool, Cloud, novice, expert, seeds=range(300, 420), score=make_score(name, steps=200)
+    )
     rates = [candidate.help_rate for candidate in tuned.candidates if candidate.score == name]
     assert np.median(rates) == pytest.approx(rate, abs=0.07)
+
+
+def coin(_):
+    return np.zeros(2)
+
+
+@pytest.fixture(scope="module")
+def guesses():
+    return evaluate(Cloud, coin, expert, HelpRule.always(), seeds=range(60), record=True).episodes
+
+
+@pytest.mark.parametrize("on", [None, "observation"])
+def test_a_gate_sees_the_sampled_proposal_that_it_judges(guesses, on):
+    rule = HelpRule(fit_score("safe_dagger", guesses, on=on, steps=200), 0.5)
+    played = evaluate(Cloud, coin, expert, rule, seeds=range(100, 140), record=True).episodes
+    is_wrong = played.proposals != (played.observations[:, 0] > 0)
+    assert np.mean(played.asked == is_wrong) > 0.9  # From the state alone it would be 0.5.
+
+
+def test_gates_that_see_the_proposal_keep_their_scores_in_a_file():
+    rule = HelpRule.load(Path(__file__).parents[1] / "data" / "gates-v2.rule")
+    coordinator = Coordinator(novice, rule, Cloud.observation_space, spaces.Discrete(2))
+    coordinator.reset(seed=0)
+    scores = coordinator.decide(np.array([0.5, -1.0, 0.2])).scores
+    assert [scores[name] for name in NAMES[3:]] == pytest.approx([0.5017, 0.5017, 0.5044], abs=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::coordination.CalibrationWarning")
+def test_on_a_box_calibrate_tunes_the_distance_that_counts_as_agreement():
+    def nudging(observation):
+        return np.array([0.8 if observation[0] > 0 else 0.35])
+
+    team = lambda: Cloud(continuous=True), lambda _: np.zeros(1), nudging
+    pool, score = explore(*team[:2], seeds=range(4)), make_score("safe_dagger", steps=200)
+    tuned = calibrate(pool, *team, seeds=range(300, 360), score=score)
+    # The two nudges are 40% and 17.5% of the range.
+    rates = [each.help_rate for each in tuned.candidates if each.threshold == 0.5]
+    assert rates == pytest.approx([1, 0.5, 0], abs=0.15)
+
+
+@pytest.mark.filterwarnings("ignore::coordination.CalibrationWarning")
+def test_where_every_state_is_novel_a_detector_can_still_ask_on_some(pool):
+    options = {"score": make_score("rnd", steps=100), "percentiles": [50], "seeds": range(300, 400)}
+    tuned = calibrate(pool, lambda: Cloud(4.0), novice, expert, **options)
+    assert tuned.candidates[0].help_rate == pytest.approx(0.5, abs=0.15)
+
+
+@pytest.mark.filterwarnings("ignore::coordination.CalibrationWarning")
+def test_thrifty_dagger_learns_from_answers_even_if_no_episode_succeeds():
+    team = lambda: Cloud(ledge=np.inf), novice, expert
+    pool, score = explore(*team[:2], seeds=range(4)), make_score("thrifty_dagger", steps=30)
+    tuned = calibrate(pool, *team, score=score, seeds=range(300, 400))
+    assert any(0.1 < each.help_rate < 0.9 for each in tuned.candidates)
 
 
 @pytest.mark.parametrize(
