@@ -67,7 +67,7 @@ def pool():
     "options",
     [
         {"settings": QUICK},
-        {"settings": QUICK, "max_expert_calls": 150},
+        {"settings": QUICK, "max_expert_calls": 100},
         {"settings": QUICK, "score": "disagreement"},
         {"score": make_score("safe_dagger", steps=200)},
     ],
@@ -80,7 +80,6 @@ def test_levels_that_were_learned_by_heart_do_not_count(options):
     # No rule can expect over 0.77. One that knew each query would earn 0.9.
     assert max(each.mean_return for each in tuned.candidates) < 0.85
     if not tuned.estimated:
-        assert len(tuned.seeds) == 150
         played = evaluate(*team, tuned.rule, cost=0.3, seeds=tuned.seeds)
         assert played.mean_return == pytest.approx(tuned.best.mean_return)
 

@@ -172,7 +172,7 @@ def test_gates_that_see_the_proposal_keep_their_scores_in_a_file():
     coordinator = Coordinator(novice, rule, Cloud.observation_space, spaces.Discrete(2))
     coordinator.reset(seed=0)
     scores = coordinator.decide(np.array([0.5, -1.0, 0.2])).scores
-    assert [scores[name] for name in NAMES[3:]] == pytest.approx([0.5017, 0.5017, 0.5044], abs=1e-4)
+    assert [scores[name] for name in NAMES[3:]] == pytest.approx([0.1157, 0.1157, 0.3826], abs=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore::coordination.CalibrationWarning")

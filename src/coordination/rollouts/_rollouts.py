@@ -267,7 +267,7 @@ class Rollouts:
             return []
         self._runner.commit_paid_answers()
         recorder: Any = self._runner.driver.recorder
-        return [*(own for own, in self._unfinished), recorder.episodes(self.is_deterministic)]
+        return [*(own for (own,) in self._unfinished), recorder.episodes(self.is_deterministic)]
 
 
 def play_rules(
