@@ -13,7 +13,9 @@ _TOP = len(_THRESHOLDS) - 1
 # How much a step between two thresholds adds to the mistakes of an episode.
 _RISKS = np.array([0.8, 0.55, 0.37, 0.22, 0.1, 0.01])
 # Until the returns say otherwise, a mistake costs as much as this many requests.
-_FIRST_GAIN = 2.0
+_FIRST_GAIN = 3.0
+# One that keeps the apprentice in a loop costs this many, or this share of the returns' spread.
+_LOOP_GAIN, _LOOP_LOSS = 10.0, 0.5
 _MOST_TRIALS = 512
 # A request is first charged a small part of its cost, since the answer serves all later episodes
 # too. After this many episodes it is charged half.
@@ -61,11 +63,11 @@ _LEVEL, _GUARDED, _TRUSTING = np.array(_WAYS).T
 #: For as long as there are no returns to go by.
 FIRST_GUESS = Way(3)
 # The first episodes show what the two agents earn.
-_OPENING = (FIRST_GUESS, Way(4, True), Way(4, True), Way(4, True), NOVICE)
+_OPENING = (FIRST_GUESS, ALWAYS, Way(4, True), Way(4, True), NOVICE)
 
 
 def step_figures(
-    way: Way, confidence: np.ndarray, asked: np.ndarray, rewards: np.ndarray
+    way: Way, confidence: np.ndarray, asked: np.ndarray, differs: np.ndarray, rewards: np.ndarray
 ) -> np.ndarray:
     """What each step adds to its episode's trial.
 
@@ -73,13 +75,17 @@ def step_figures(
         way: The way that was played.
         confidence: The apprentice's, at each step.
         asked: Whether each step asked.
+        differs: Where the executed action is not the proposal, with a row for each step.
         rewards: Without the usual cost of a request, but with any other charge.
 
     Returns:
-        One row a step: the reward, whether the guard asked, and whether each threshold would have.
+        One row a step: the reward, whether the guard asked, whether that changed the action, and
+        whether each threshold would have asked.
     """
     doubts = confidence[:, None] < _THRESHOLDS
-    return np.column_stack([rewards, asked & ~doubts[:, way.level], doubts])
+    by_guard = asked & ~doubts[:, way.level]
+    changed = by_guard & differs.reshape(len(asked), -1).any(axis=1)
+    return np.column_stack([rewards, by_guard, changed, doubts])
 
 
 class Trials(NamedTuple):
@@ -101,7 +107,7 @@ class Trials(NamedTuple):
     def none(cls) -> Self:
         """The trials before the first episode."""
         empty = np.zeros(0, np.int64)
-        return cls(empty, np.zeros((0, 3), np.int64), empty, np.zeros((0, _TOP + 3)))
+        return cls(empty, np.zeros((0, 3), np.int64), empty, np.zeros((0, _TOP + 4)))
 
     @property
     def total(self) -> int:
@@ -140,7 +146,7 @@ class Trials(NamedTuple):
         """
         if self.total < len(_OPENING):
             return _OPENING[self.total]
-        mean, covariance = self._beliefs(cost * self.total / (self.total + _INVESTING_EPISODES))
+        mean, covariance = self._beliefs(cost, self.total / (self.total + _INVESTING_EPISODES))
         root = np.linalg.cholesky(covariance + 1e-8 * np.eye(len(_WAYS)))
         noise = np.random.default_rng(self.total).standard_normal(len(_WAYS))
         return _WAYS[(mean + _DOUBT * root @ noise).argmax()]
@@ -164,14 +170,10 @@ class Trials(NamedTuple):
 
     def requests(self) -> np.ndarray:
         """How often each threshold would now ask in an episode, whatever the way that showed it."""
-        doubts = self.figures[:, 2:]
+        doubts = self.figures[:, 3:]
         # One episode that runs in circles must not count for ten.
         doubts = doubts * np.minimum(2 * np.median(doubts[:, -1]) / doubts[:, -1:], 1)
         return np.maximum.accumulate(self._means(doubts, self.ways[:, 2] + 1e-9))
-
-    def _guard_requests(self) -> np.ndarray:
-        """What a guard adds at each threshold."""
-        return self._means(self.figures[:, 1:2], self.ways[:, 1])
 
     def _means(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """For each threshold, mostly over the latest trials at thresholds near it."""
@@ -183,11 +185,11 @@ class Trials(NamedTuple):
         """How far each trial's lessons were from the latest, as the logarithm of a share."""
         return np.log((self.answers + 30) / (self.answers[-1] + 30))
 
-    def _beliefs(self, price: float) -> tuple[np.ndarray, np.ndarray]:
+    def _beliefs(self, price: float, charged: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         """The mean and covariance of each way's return after cost, in units of their spread.
 
         What a threshold asks shows in every episode. What it earns is a Gaussian process over the
-        ways and the stages of learning.
+        ways and the stages of learning. Only the share `charged` of the price is taken off.
         """
         requests, values = self.requests(), self.figures[:, 0]
         unit = max(values.std(), 0.3 * price * requests[-1], 1e-6 * np.abs(values).max()) or 1.0
@@ -205,7 +207,8 @@ class Trials(NamedTuple):
         groups, members, sizes = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
         ways = np.append(groups[:, 0], np.arange(len(_WAYS)))
         stages = np.append(groups[:, 1] / 8, np.zeros(len(_WAYS)))
-        expected, lasting, changing = _prior(requests, self.has_looped, price / unit)
+        by_guard, changed = (self._means(self.figures[:, [i]], self.ways[:, 1]) for i in (1, 2))
+        expected, lasting, changing = _prior(requests, changed, price / unit)
         pairs, seen = np.ix_(ways, ways), len(groups)
         prior = lasting[pairs] + changing[pairs] * np.exp(-np.abs(stages[:, None] - stages))
         # The confidence that rests on the first few answers may mislead any threshold.
@@ -214,23 +217,25 @@ class Trials(NamedTuple):
         observed = prior[:seen, :seen] + np.diag(noise[ways[:seen]] / sizes + rawness**2)
         smoother = np.linalg.solve(observed, prior[:seen, seen:]).T
         surprises = np.bincount(members.ravel(), values) / sizes - expected[ways[:seen]]
-        asks = requests[_LEVEL] + _GUARDED * self._guard_requests()[_LEVEL]
-        mean = expected + smoother @ surprises - price * asks / unit
+        asks = requests[_LEVEL] + _GUARDED * by_guard[_LEVEL]
+        mean = expected + smoother @ surprises - charged * price * asks / unit
         return mean, prior[seen:, seen:] - smoother @ prior[:seen, seen:]
 
 
-def _prior(
-    requests: np.ndarray, has_looped: bool, price: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The ways' mean returns, and the covariances of what lasts and what the lessons change."""
+def _prior(requests: np.ndarray, changed: np.ndarray, price: float) -> tuple[np.ndarray, ...]:
+    """The ways' mean returns, and the covariances of what lasts and what the lessons change.
+
+    Until the returns say otherwise, the expert is the better agent, and a guard is worth having
+    as far as its requests have `changed` the action.
+    """
     mistakes = np.diff(requests) * _RISKS
     # The share of the apprentice's mistakes that each way leaves uncorrected.
     left = (1 - np.append(0, mistakes.cumsum()) / mistakes.sum()).clip(0)[_LEVEL] * _TRUSTING
-    loss = left**1.5
-    loops = loss * (1 - _GUARDED) * has_looped
+    loss, at_stake = left**1.5, max(_FIRST_GAIN * price * mistakes.sum(), 0.3)
+    loops = np.minimum(changed * max(_LOOP_GAIN * price, _LOOP_LOSS), 3 * price * changed + 2)
+    loops = (loops[_LEVEL] + 0.003) * (1 - _GUARDED) * (_LEVEL < _TOP) * _TRUSTING
     alike = np.exp(-0.5 * ((left[:, None] - left) / 0.3) ** 2) * np.sqrt(np.outer(left, left))
-    # Until the returns say otherwise, the expert is the better agent, and a guard does no harm.
-    at_stake = max(_FIRST_GAIN * price * mistakes.sum(), 0.15)
-    mean = -at_stake * loss - 0.15 * loops - 0.3 * (1 - _TRUSTING) + 0.003 * _GUARDED
-    shared = (0.3 + 0.5 * at_stake**2) * np.outer(loss, loss) + 0.3 * np.outer(loops, loops)
-    return mean, 4 + shared + 4 * np.diag(1.0 - _TRUSTING), shared + 0.03 * alike
+    shared = (0.3 + 0.25 * at_stake**2) * np.outer(loss, loss) + 0.15 * np.outer(loops, loops)
+    mean = -at_stake * loss - loops - (0.3 + at_stake) * (1 - _TRUSTING)
+    lasting = 4 + shared + (2 + at_stake**2) * np.diag(1.0 - _TRUSTING)
+    return mean, lasting, shared + 0.03 * alike

@@ -102,16 +102,20 @@ class Apprenticeship(Learner):
     def _note(self, feedback: Feedback) -> None:
         asked, self._cost = feedback.asked, feedback.cost
         rewards = feedback.rewards - feedback.charges + feedback.cost * asked
-        figures = step_figures(self._way, feedback.confidences[:, 0], asked, np.nan_to_num(rewards))
+        batch, confidence = feedback.batch, feedback.confidences[:, 0]
+        differs = batch.actions.stack(feedback.actions) != batch.proposals if asked.any() else asked
+        has_reward = ~np.isnan(rewards)
+        figures = step_figures(
+            self._way, confidence, asked, differs, np.where(has_reward, rewards, 0)
+        )
         # After a take-over or a lost request, the return is not this way's.
         is_fair = ((feedback.answered | feedback.declined) == asked).tolist()
-        has_reward = (~np.isnan(rewards)).tolist()
         for row, trail in enumerate(feedback.trails):
             if not trail:
                 trail[:] = self._round, 0.0, False
                 self._begun += 1
             began = trail[0] if is_fair[row] else _NO_ROUND
-            trail[:] = began, trail[1] + figures[row], trail[2] or has_reward[row]
+            trail[:] = began, trail[1] + figures[row], trail[2] or bool(has_reward[row])
             if trail[1][-1] >= self._settings.stretch_steps:
                 self._is_endless = True
                 self.finish(feedback.episodes[row], trail)
@@ -146,7 +150,9 @@ class Apprenticeship(Learner):
 
         def job() -> Callable[[], None]:
             after = _after(before, answers, finished, way, cost)
-            upcoming = after._trials.next_way(cost) if is_over and self._chooses else way
+            upcoming = way
+            if is_over and self._chooses:  # A way that is only being tried must not stay for ever.
+                upcoming = after._trials.next_way(cost) if finished else FIRST_GUESS
 
             def put_in_force() -> None:
                 used = set(map(id, answers))

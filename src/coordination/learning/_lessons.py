@@ -24,6 +24,7 @@ _MOST_TESTS, _TESTS_AN_UPDATE = 600, 200
 # went, a state far from all answers stays doubtful.
 _FIRST_WEIGHTS = np.array([0.3, 0.7, -3.0, 1.0])
 _LARGEST_WEIGHTS = np.array([np.inf, np.inf, -1.5, np.inf])
+_FEW_ANSWERS = 10
 _ARRAYS = ("rows", "codes", "sizes", "tests", "weights")
 
 
@@ -154,11 +155,11 @@ class Lessons:
         return projection, points.T.copy(), (points**2).sum(axis=1), spread
 
     @cached_property
-    def _discrete_entries(self) -> tuple[np.ndarray, int]:
-        """The observation's entries that never varied, and the number that are categories."""
+    def _entries(self) -> tuple[np.ndarray, int, int]:
+        """Of the observation: the entries that never varied, and how many are categories or varied."""
         entries = np.arange(self.widths[:4].sum(), self.widths.sum())
         constant = np.setdiff1d(entries, np.append(self.encoder.numbers, self.encoder.categories))
-        return constant, len(np.unique(self.encoder.categories))
+        return constant, len(np.unique(self.encoder.categories)), len(entries) - len(constant)
 
     def _novelty(self, inputs: Inputs, encoded: np.ndarray) -> np.ndarray:
         """The distance to the nearest answered state, where two answered states are 1 apart."""
@@ -166,10 +167,9 @@ class Lessons:
         own = encoded @ projection
         nearest = (squares - 2 * own @ points).min(axis=1) + (own**2).sum(axis=1)
         # The network has no input for a value that no answer came with.
-        constant, categories = self._discrete_entries
+        constant, categories, varied = self._entries
         unseen = (inputs.rows[:, constant] != self.rows[0, constant]).sum(axis=1)
         unseen = unseen + categories - encoded[:, len(self.encoder.numbers) :].sum(axis=1)
-        varied = len(self.encoder.numbers) + categories
         return np.sqrt(nearest.clip(0) / spread + unseen / np.sqrt(1 + varied))
 
     def _read(self, inputs: Inputs, masks: np.ndarray | None) -> tuple[Any, np.ndarray, np.ndarray]:
@@ -201,6 +201,8 @@ class Lessons:
         best = self.head.best(belief)
         own, novices = (self.head.agreement(belief, each) for each in (best, inputs.expected))
         confidence = _sigmoid(_signs(own, novelty, is_known) @ self.weights)
+        # A few answers that all agree say little of other situations.
+        confidence *= np.where(is_known, 1, len(self._memory) / (len(self._memory) + _FEW_ANSWERS))
         share = np.minimum(novices / np.maximum(own, 1e-12), 1)
         return Advice(
             belief if len(self.sizes) else best,

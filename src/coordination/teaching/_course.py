@@ -107,7 +107,8 @@ class Course:
         counts = (outcomes.answers == outcomes.requests) | (self.spending.refused == refused)
         counts &= outcomes.requests != budget
         rewards = episodes.rewards - episodes.costs + self.prices.cost * episodes.asked
-        by_step = step_figures(way, episodes.confidence, episodes.asked, rewards)
+        differs = episodes.actions != episodes.proposals
+        by_step = step_figures(way, episodes.confidence, episodes.asked, differs, rewards)
         figures = np.add.reduceat(by_step, np.flatnonzero(episodes.steps == 0))
         self.trials = self.trials.then(way, self.apprentice.answers, figures[counts])
         if requests := outcomes.requests.sum():
