@@ -1,6 +1,7 @@
 """What an apprentice's network says of the expert's action, for choices and for a Box.
 
 Both start from what the novice does on average, so an untrained network agrees with the novice.
+Saved apprentices act by the numbers in this file, so a change to them needs a new format version.
 """
 
 from typing import NamedTuple
@@ -24,29 +25,31 @@ class Choices(NamedTuple):
     def outputs(self) -> int:
         return int(self.sizes.sum())
 
-    def _each(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
-        return operation.reduceat(values, self.sizes.cumsum() - self.sizes, axis=1)
+    def _each(self, operation: np.ufunc, values: np.ndarray, spread: bool = True) -> np.ndarray:
+        """One result for each choice, which `spread` gives to each of its options."""
+        if len(self.sizes) == 1:
+            return operation.reduce(values, axis=1, keepdims=True)
+        results = operation.reduceat(values, self.sizes.cumsum() - self.sizes, axis=1)
+        return results.repeat(self.sizes, axis=1) if spread else results
 
     def normalised(self, weights: np.ndarray) -> np.ndarray:
-        return weights / self._each(np.add, weights).repeat(self.sizes, axis=1)
+        return weights / self._each(np.add, weights)
 
     def belief(self, outputs: np.ndarray, expected: np.ndarray) -> np.ndarray:
         """The probability of each option. The novice's count for little, since it may be wrong."""
         logits = outputs + 0.5 * np.log(expected + 0.05)
-        highest = self._each(np.maximum, logits).repeat(self.sizes, axis=1)
-        return self.normalised(np.exp(np.maximum(logits - highest, -30)))
+        return self.normalised(np.exp(np.maximum(logits - self._each(np.maximum, logits), -30)))
 
     def gradient(self, outputs: np.ndarray, expected: np.ndarray, codes: np.ndarray) -> np.ndarray:
         return self.belief(outputs, expected) - codes
 
     def best(self, belief: np.ndarray) -> np.ndarray:
         """The likeliest options, one-hot."""
-        highest = self._each(np.maximum, belief).repeat(self.sizes, axis=1)
-        return self.normalised(1.0 * (belief == highest))
+        return self.normalised(1.0 * (belief == self._each(np.maximum, belief)))
 
     def likeness(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The chance that actions drawn from the two are equal."""
-        return self._each(np.add, first * second).prod(axis=1)
+        return np.multiply.reduce(self._each(np.add, first * second, spread=False), axis=1)
 
     agreement = likeness
 

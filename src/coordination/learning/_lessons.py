@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -156,7 +157,7 @@ class Lessons:
 
     @cached_property
     def _entries(self) -> tuple[np.ndarray, int, int]:
-        """Of the observation: the entries that never varied, and how many are categories or varied."""
+        """The observation's constant entries, and how many are categories, and how many vary."""
         entries = np.arange(self.widths[:4].sum(), self.widths.sum())
         constant = np.setdiff1d(entries, np.append(self.encoder.numbers, self.encoder.categories))
         return constant, len(np.unique(self.encoder.categories)), len(entries) - len(constant)
@@ -170,7 +171,7 @@ class Lessons:
         constant, categories, varied = self._entries
         unseen = (inputs.rows[:, constant] != self.rows[0, constant]).sum(axis=1)
         unseen = unseen + categories - encoded[:, len(self.encoder.numbers) :].sum(axis=1)
-        return np.sqrt(nearest.clip(0) / spread + unseen / np.sqrt(1 + varied))
+        return np.sqrt(np.maximum(nearest, 0) / spread + unseen / (1 + varied) ** 0.5)
 
     def _read(self, inputs: Inputs, masks: np.ndarray | None) -> tuple[Any, np.ndarray, np.ndarray]:
         """The belief, the novelty, and whether that very situation has been answered."""
@@ -252,10 +253,10 @@ def _head(inputs: Inputs, codes: np.ndarray, sizes: np.ndarray) -> Choices | Mod
 
 def _keys(rows: np.ndarray, widths: np.ndarray) -> list[bytes]:
     """Equal for an equal observation and memory. Features stand in for a picture."""
-    _, context, features, observation, _ = widths.cumsum()
-    if widths[4] > 0:
-        rows = np.hstack([rows[:, context:features], rows[:, observation:]])
-    return [row.tobytes() for row in rows]
+    _, context, features, observation, end = accumulate(widths.tolist())
+    if observation == end:
+        return [row.tobytes() for row in rows]
+    return [row[context:features].tobytes() + row[observation:].tobytes() for row in rows]
 
 
 def _kept(rows: np.ndarray, widths: np.ndarray, rng: np.random.Generator) -> Any:
@@ -273,10 +274,8 @@ def _kept(rows: np.ndarray, widths: np.ndarray, rng: np.random.Generator) -> Any
 
 def _signs(agreement: np.ndarray, novelty: np.ndarray, is_known: np.ndarray) -> np.ndarray:
     """What confidence is read from."""
-    bounded = agreement.clip(0.005, 0.995)
-    return np.column_stack(
-        [np.ones(len(novelty)), np.log(bounded / (1 - bounded)), novelty, is_known]
-    )
+    log_odds = np.log((agreement + 0.005) / (1.005 - agreement))
+    return np.array([np.ones(len(novelty)), log_odds, novelty, is_known]).T
 
 
 def _sigmoid(values: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from coordination._prices import Prices
-from coordination.apprentice import ALONE, ALWAYS, NOVICE, Apprentice, Way
+from coordination.apprentice import ALWAYS, NOVICE, Apprentice, Way
 from coordination.core import Episodes
 from coordination.learning import PRICE_RANGE
 from coordination.rollouts import EnvSource, RunOptions
@@ -20,16 +20,20 @@ from coordination.teaching._result import Teaching
 _DEMONSTRATIONS, _DEMONSTRATION_SHARE = 4, 0.08
 # This share of the cap is kept for choosing the rule, in this many plays.
 _CHOOSING_SHARE, _CHOOSING_PLAYS = 0.12, 6
+# One such play has at most this share of the planned episodes.
+_PLAY_SHARE = 0.2
 # Answers from many episodes teach more than as many from a few, so the threshold is set to spread
 # the calls over as many as make up these steps, within these bounds. It stays among these levels.
 _PLANNED_STEPS, _PLANNED_EPISODES = 16_000, (64, 160)
 _LEVELS = (5, 4, 3, 2)
 # The apprentice is as good as the expert when it is within this share of the expert's return.
 _NEAR = 0.02
-# Its questions have run out when even the highest level calls on under this share of the steps.
-_FEW_QUESTIONS = 0.05
+# After the planned episodes, it stops once it calls on under this share of the steps: at the
+# highest level, or at any after this many times the plan.
+_FEW_QUESTIONS, _MOST_OVERTIME = 0.05, 1.5
 # It has stopped learning when twice the answers leave this share of its doubt.
-_PLATEAU, _FEWEST_FOR_PLATEAU = 0.92, 200
+_PLATEAU = 0.92
+# Under this share of doubtful steps, a plateau needs no explanation.
 _LITTLE_DOUBT = 0.1
 
 
@@ -152,11 +156,12 @@ def _learn(course: Course, novice_returns: np.ndarray) -> str:
             if reason := _reason_to_stop(course, checks, np.array(shown), np.array(helped)):
                 return f"It stopped after {course.calls:,} calls, since {reason}."
             helped, doubts = [], []
-        spent, is_late = course.calls - before, course.episodes_played >= _planned(course)
-        has_few = spent < _FEW_QUESTIONS * len(episodes) if is_late else not spent
-        if has_few and len(seeds) >= CURVE_EPISODES and way.level == max(_LEVELS):
+        overtime = course.episodes_played / _planned(course)
+        has_few = course.calls - before <= _FEW_QUESTIONS * len(episodes) * (overtime >= 1)
+        is_eager = way.level == max(_LEVELS) and len(seeds) >= CURVE_EPISODES
+        if has_few and (is_eager or overtime >= _MOST_OVERTIME):
             return f"It stopped after {course.calls:,} calls, since it had few questions left."
-    if course.seeds:
+    if course.calls >= limit:
         return f"It learned until the {course.cap:,} calls ran out, so more may help."
     return f"It learned until the seeds ran out, after {course.calls:,} calls, so more may help."
 
@@ -199,7 +204,7 @@ def _reason_to_stop(
         ):
             return "the novice did better than the expert"
     earlier = [check for check in checks[1:] if 2 * check.calls <= now.calls]
-    if earlier and now.calls >= _FEWEST_FOR_PLATEAU:
+    if earlier and now.episodes >= _planned(course):
         then = earlier[-1]
         gain = now.alone.mean() - then.alone.mean()
         is_better = gain > math.hypot(_error(now.alone), _error(then.alone))
@@ -221,6 +226,7 @@ def _choose(course: Course) -> None:
         price = course.prices.cost * (1 if is_last else PRICE_RANGE[plays_left % len(PRICE_RANGE)])
         way = course.trials.best_way(price, 0.0 if is_last else 1.0, may_loop)
         calls, each = max(last_call - course.calls, 0) / plays_left, course.calls_each(way)
-        count = everything if way in (ALONE, NOVICE) else min(math.ceil(calls / (each + 0.5)), 32)
+        count = _PLAY_SHARE * _planned(course)
+        count = math.ceil(count if way == NOVICE else min(calls / (each + 0.5), count))
         course.test(way, course.tested(way) + count)
         course.show_progress()
