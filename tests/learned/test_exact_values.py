@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from coordination._encoding import decode, encode
 from coordination.learning import ALWAYS, NEVER, Encoder, HelpModel, Inputs, Network, Record, Steps
 from coordination.learning._model import _lambda_returns
+from coordination.rules import AutoSettings, Tuner
 from coordination.rules.builtin import _visits
 
 
@@ -113,6 +114,17 @@ def test_thompson_sampling_gives_each_arm_its_chance_of_being_best():
     chances = np.mean([record.chances(0.07, allowed, rng) for _ in range(40)], axis=0)
     assert 0.6 < expected < 0.9 and chances[2:].sum() == 0
     assert chances[ALWAYS] == pytest.approx(expected, abs=0.015)
+
+
+@pytest.mark.parametrize(("lead", "is_offered"), [(0.01, False), (0.4, True)])
+def test_a_gain_threshold_that_cannot_be_played_again_must_clearly_lead(lead, is_offered):
+    """It was played with earlier gain networks, and the last one may have gone astray."""
+    tuner, steady, gain = Tuner(AutoSettings(), 0.01), 4, 16
+    arms, returns = np.repeat([[ALWAYS, NEVER, steady, gain], [1, 0, 0.5, 0.5 + lead]], 4, axis=1)
+    record = Record(arms.astype(int), returns, np.repeat([9.0, 0, 2, 2], 4), np.full(16, 9.0))
+    tuner.experience = replace(tuner.experience, record=record)
+    assert tuner.score_of(gain) == "gain"
+    assert tuner.played() == [steady, gain][: 1 + is_offered]
 
 
 def test_a_fall_in_returns_is_seldom_seen_where_there_is_none():
