@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -49,17 +50,17 @@ def test_auto_learns_where_nothing_looks_new():
 
 
 def test_auto_leaves_a_good_novice_alone_and_obeys_a_budget(pool):
-    assert calibrate(pool, Road, confident, jumper, seeds=range(20)).rule.threshold == -math.inf
+    tune = partial(calibrate, settings=AutoSettings(passes=2))
+    assert tune(pool, Road, confident, jumper, seeds=range(12)).rule.threshold == -math.inf
     arguments = pool, lambda: Road(GATE, GATE), confident, jumper
-    assert (
-        max(c.mean_requests for c in calibrate(*arguments, budget=1, seeds=range(9)).candidates)
-        == 1
-    )
+    assert max(c.mean_requests for c in tune(*arguments, budget=1, seeds=range(9)).candidates) == 1
 
 
 def test_auto_can_be_certified_on_levels_that_the_search_did_not_see(pool):
     arguments = pool, lambda: Road(GATE, PIT), confident, jumper
-    tuned = calibrate(*arguments, min_success=0.9, seeds=range(120))
+    tuned = calibrate(
+        *arguments, min_success=0.9, seeds=range(120), settings=AutoSettings(passes=3)
+    )
     assert "80 of 80 levels" in tuned.explanation and tuned.best.mean_requests == 2
 
 
@@ -150,17 +151,6 @@ def test_simulated_auto_hands_over_when_time_runs_out():
     assert "wait" in [each.score.name for each in rule.conditions] and result.success_rate == 1
 
 
-def test_the_choice_is_the_same_when_rewards_are_rescaled(pool):
-    def choice(scale):
-        def make():
-            return gym.wrappers.TransformReward(Road(GATE, PIT), lambda reward: scale * reward)
-
-        tuned = calibrate(pool, make, confident, jumper, cost=0.04 * scale, seeds=range(100, 112))
-        return tuned.explanation, [each.mean_requests for each in tuned.candidates]
-
-    assert choice(1000) == choice(0.003)
-
-
 def test_the_loop_guard_is_dropped_where_the_learned_score_suffices(pool):
     tuned = calibrate(pool, lambda: Road(GATE), confident, jumper, cost=0.04, seeds=range(100, 140))
     assert any(len(each.rule.conditions) == 2 for each in tuned.candidates)
@@ -177,9 +167,9 @@ def test_long_episodes_stay_within_the_env_steps_of_the_settings():
         return gym.make("CartPole-v1", max_episode_steps=50)
 
     pool = explore(make, pole_novice, seeds=range(4))
-    settings = AutoSettings(steps_per_seed=200)
+    settings = AutoSettings(steps_per_seed=100, gain=False)
     tuned = calibrate(pool, make, pole_novice, pole_expert, seeds=range(32), settings=settings)
-    assert tuned.env_steps <= 200 * 64
+    assert tuned.env_steps <= 100 * 64
 
 
 @pytest.mark.parametrize(

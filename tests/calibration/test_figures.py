@@ -204,8 +204,7 @@ def test_the_choice_is_the_same_at_any_scale_of_rewards(tune):
         tuned = tune(pool, make, confident, cost=0.04 * scale, seeds=range(100, 112))
         return tuned.explanation, [each.mean_requests for each in tuned.candidates]
 
-    # Powers of two, so that rounding is the same too.
-    assert choice(1) == choice(2.0**-700) == choice(2.0**700)
+    assert choice(1) == choice(3e-200) == choice(1e200)
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

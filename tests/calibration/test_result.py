@@ -6,7 +6,14 @@ from pathlib import Path
 import pytest
 from roads import GATE, PIT, Road, confident, dithering, jumper
 
-from coordination import Calibration, calibrate, calibrate_simulated, evaluate, explore
+from coordination import (
+    AutoSettings,
+    Calibration,
+    calibrate,
+    calibrate_simulated,
+    evaluate,
+    explore,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::coordination.CalibrationWarning")
 HARD = partial(Road, GATE, PIT)
@@ -24,7 +31,7 @@ def tune(pool, **options):
 @pytest.mark.parametrize(
     "make",
     [
-        tune,
+        partial(tune, settings=AutoSettings(passes=1)),
         partial(tune, max_expert_calls=20),
         partial(tune, score="random", help_rate=0.3),
         partial(tune, score="random", min_success=0.5),

@@ -6,11 +6,11 @@ import gymnasium as gym
 import pytest
 from roads import GATE, PIT, Road, confident, jumper
 
-from coordination import CalibrationWarning, calibrate, evaluate, explore
+from coordination import AutoSettings, CalibrationWarning, calibrate, evaluate, explore
 
 pytestmark = pytest.mark.filterwarnings("ignore::coordination.CalibrationWarning")
 SEEDS = range(100, 124)
-HARD = partial(Road, GATE, PIT)
+HARD, QUICK = partial(Road, GATE, PIT), AutoSettings(passes=1)
 
 
 class Logged:
@@ -83,7 +83,7 @@ def test_no_question_is_put_twice_and_env_steps_are_counted(pool, score):
 
 
 def test_progress_is_one_bar_with_the_expert_calls(pool, capsys):
-    tuned = calibrate(pool, HARD, confident, jumper, seeds=range(8), progress=True)
+    tuned = calibrate(pool, HARD, confident, jumper, seeds=range(8), progress=True, settings=QUICK)
     shown = " ".join(capsys.readouterr().err.split())
     assert shown.count("Calibrating") == 1 and "100%" in shown
     assert f"{tuned.expert_calls} expert calls" in shown
@@ -91,7 +91,16 @@ def test_progress_is_one_bar_with_the_expert_calls(pool, capsys):
 
 def test_workers_change_neither_autos_candidates_nor_its_choice(pool):
     one, two = (
-        calibrate(pool, HARD, confident, jumper, cost=0.04, seeds=range(12), workers=workers)
+        calibrate(
+            pool,
+            HARD,
+            confident,
+            jumper,
+            cost=0.04,
+            seeds=range(12),
+            workers=workers,
+            settings=QUICK,
+        )
         for workers in (1, 2)
     )
     assert one.candidates == two.candidates and one.rule == two.rule

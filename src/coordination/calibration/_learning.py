@@ -28,6 +28,8 @@ from coordination.rules import AutoSettings, Condition, Score, Tuner, fit_score,
 _FEWEST_SEEDS_COUNTED = 64
 # Of the env steps, for learning.
 _STEP_SHARE = 0.4
+# Of the env steps, for everything. The last levels may take longer than those before them.
+_PLANNED_SHARE = 0.92
 # A race is held if the first pass took at most the first share of the calls. Further passes then
 # get the second share of the rest.
 _CHEAP_PASS, _FURTHER_PASSES = 1 / 4, 1 / 3
@@ -150,7 +152,7 @@ class LearningRun:
         plain = [each._replace(rule=maker.rule(each.rule.conditions[0])) for each in finalists]
         candidates = [*dict.fromkeys([*finalists, *plain]), *maker.baselines()]
         unseen.rollouts.expect(len(candidates) * (len(unseen.seeds) - heat.episodes))
-        outcomes = unseen.play(candidates, until=self._max_steps)
+        outcomes = unseen.play(candidates, until=_PLANNED_SHARE * self._max_steps)
         if not outcomes.episodes:
             return self.estimate()
         return Search.of(candidates, outcomes, SimplestNearBest(), unseen.seeds)
@@ -159,7 +161,7 @@ class LearningRun:
         """Go on learning on the unseen levels, and judge by each level's first episode alone."""
         tuner, (never, always) = self.tuner, self.maker.baselines()
         if self.unseen.calls_left:
-            self._learn_on(self.unseen.seeds, self._max_steps)
+            self._learn_on(self.unseen.seeds, _PLANNED_SHARE * self._max_steps)
         is_first = np.zeros(len(self._seeds), dtype=bool)
         is_first[np.unique(self._seeds, return_index=True)[1]] = True
         tuner.keep(is_first)
@@ -168,10 +170,9 @@ class LearningRun:
 
         seeds = list(dict.fromkeys(self._seeds))
         firsts = self._outcomes.select(is_first).judged(self.seen.success_return)
+        of_help = ("requests", "switches")
         means = {
-            name: tuner.estimates(values.astype(float), of_help=name in ("requests", "switches"))[
-                :-2
-            ]
+            name: tuner.estimates(values.astype(float), of_help=name in of_help)[: len(ways)]
             for name, values in firsts._asdict().items()
         }
         means["requests"] = np.minimum(means["requests"], means["lengths"])
