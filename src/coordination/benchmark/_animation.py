@@ -128,7 +128,8 @@ def animate(task: Task, validation: str, artifacts: dict[str, Artifact]) -> list
     kinds = {method.name: method.score for method in task.config.methods}
     methods = [method for method, artifact in artifacts.items() if artifact.metadata.get("example")]
     methods.sort(key=lambda method: (kinds[method] != "auto", kinds[method] not in LOGIT_SCORES))
-    methods = methods[:_MOST_ANIMATIONS]
+    firsts = {kinds[method]: method for method in reversed(methods)}
+    methods = [method for method in methods if method in firsts.values()][:_MOST_ANIMATIONS]
     examples = [
         {"method": m, "validation": validation} | artifacts[m].metadata["example"] for m in methods
     ]

@@ -44,7 +44,7 @@ def method_label(method: str) -> str:
 def _colours(count: int) -> list[str]:
     """Each further one is as far as it can be from all before it, and dark enough to see."""
     taken = [*(style["color"] for style in _FIXED_STYLES.values()), *_FIRST_COLOURS]
-    grid = np.array(list(itertools.product(np.linspace(0, 0.95, 12), repeat=3)))
+    grid = np.array(list(itertools.product(np.linspace(0.1, 0.8, 12), repeat=3)))
     grid = grid[np.abs(grid @ [0.3, 0.59, 0.11] - 0.45) < 0.22]
     distances = np.square(grid[:, None] - [to_rgb(each) for each in taken]).sum(axis=2).min(axis=1)
     while len(taken) < len(_FIXED_STYLES) + count:

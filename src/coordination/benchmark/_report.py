@@ -32,8 +32,8 @@ class BenchmarkResult:
         differences: Each method minus each other, paired by novice and level.
         novices: Each novice's returns when it plays alone.
         curves: A row for each price of help in each row of `summary`.
-        leaderboard: The methods' means across tasks, best first. Its `measure` is "auc", or
-            "relative_auc" if the tasks' returns have different scales.
+        leaderboard: The methods' means across tasks, best first, and then the ceiling. Its
+            `measure` is "auc", or "relative_auc" if the tasks' returns have different scales.
         failures: By task, why it lacks results. Empty if the run is complete.
         units_made: The units of work that this call did.
         units_reused: Those that it found done.

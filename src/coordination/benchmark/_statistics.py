@@ -137,7 +137,7 @@ class Statistics:
     def leaderboard(self, aggregate: list[Row]) -> list[Row]:
         """The listed methods, best first, by relative AUC if the tasks' scales differ.
 
-        Those that ran on fewer tasks come last.
+        Those that ran on fewer tasks come after the rest, and the yardsticks last.
         """
         measure, name, prefix = "auc", "mean_auc", ""
         if self._results.scales_differ:
@@ -162,7 +162,8 @@ class Statistics:
             if row["method"] in self._results.methods and row[name] is not None
         ]
         order = list(self._areas).index
-        return sorted(rows, key=lambda row: (order(row["validation"]), -row["tasks"], -row["mean"]))
+        rows.sort(key=lambda row: (row["score"] in YARDSTICKS, -row["tasks"], -row["mean"]))
+        return sorted(rows, key=lambda row: order(row["validation"]))
 
     def difference(self, first: Entry, second: Entry) -> dict[str, Row]:
         """The first minus the second, by task where both have results. Under "" is their mean."""
