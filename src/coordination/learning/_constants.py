@@ -39,7 +39,7 @@ NEGLIGIBLE_RETURNS = 1e-6
 # The bandit. Sizes are in units of a typical return.
 
 #: From eager to sparing: probabilities of disagreement, and gains counted in requests.
-LEVELS = {
+LEVELS: dict[str, tuple[float, ...]] = {
     "disagreement": (0.2, 0.5, 0.75, 0.9, 0.97, 0.995),
     "gain": (0.125, 0.25, 0.5, 1.0, 2.0, 4.0),
 }

@@ -79,7 +79,7 @@ def restored(state: State) -> Experience:
         recent=_part(state, "recent", Steps),
         answers=_part(state, "answers", Steps),
         **{name: state[name] for name in (*_IN_FORCE, *_HEARD, *_NOTICED)},
-        **{name: state.get(name) for name in _SHAPES},
+        **{name: state[name] for name in _SHAPES if name in state},
     )
 
 
