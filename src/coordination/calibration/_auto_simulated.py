@@ -94,7 +94,7 @@ def _hazards(pool: Pool, stages: Sequence[Validation]) -> list[Condition]:
     if not 0 < observation_size(pool) <= _LARGEST_OBSERVATION:
         return []
     pools = [stage.explore(pool, _RECKLESS_TEMPERATURE) for stage in stages]
-    reports_success = stages[-1].play(RuleMaker(pool).baselines()[:1]).reports_success.any()
+    reports_success = bool(stages[-1].play(RuleMaker(pool).baselines()[:1]).reports_success.any())
     endings = [ended_badly(pool, reports_success) for pool in pools]
     if sum(each.sum() for each in endings) < _FEWEST_BAD_ENDINGS:
         return []
