@@ -35,6 +35,13 @@ def test_command_line_examples_run(tmp_path, monkeypatch, capsys):
     assert {"novice.zip", "help.rule", "diagnosis.png"} <= {p.name for p in tmp_path.iterdir()}
 
 
+@pytest.fixture(autouse=True)
+def pages_share_their_novices(monkeypatch):
+    from trained import trained_once
+
+    monkeypatch.setattr("coordination.training.train_novice", trained_once)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(

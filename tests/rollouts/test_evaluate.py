@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3 import PPO
-from toys import Corridor, Script, echo, go_right, play, walker
+from toys import Corridor, Script, echo, go_right, play, pole_novice, walker
 
 from coordination import HelpRequestWrapper, HelpRule, RunawayWarning, evaluate, explore
 
@@ -35,7 +35,8 @@ def test_workers_change_nothing_even_for_an_env_registered_here():
     arguments = "OnlyHere-v0", novice, lambda _: 0, HelpRule("random", 0.3)
     one, two = (evaluate(*arguments, cost=0.1, seeds=range(21), workers=n) for n in (1, 2))
     np.testing.assert_array_equal(one.returns, two.returns)
-    one, two = (explore(*arguments[:2], seeds=range(21), max_states=50, workers=n) for n in (1, 2))
+    pair = "OnlyHere-v0", pole_novice  # These workers need not import torch again.
+    one, two = (explore(*pair, seeds=range(21), max_states=50, workers=n) for n in (1, 2))
     np.testing.assert_array_equal(one.logits, two.logits)
 
 

@@ -214,7 +214,8 @@ class Episodes:
             values[name] = [each for part in parts for each in getattr(part, name)]
         successes = np.concatenate([part.successes for part in parts])
         settings = _rows.settings_of([vars(part) for part in parts])
-        return cls(**{"observations": None} | values, successes=successes, **settings)
+        values.setdefault("observations", None)
+        return cls(**values, successes=successes, **settings)
 
     def save(self, path: PathLike) -> None:
         """Write the episodes to a file, atomically and without pickle.

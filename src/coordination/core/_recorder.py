@@ -82,7 +82,8 @@ class Recorder:
         if feedback.unusable:
             rows["unusable"][list(feedback.unusable)] = True
             if batch.proposals.dtype.hasobject:  # It may be anything, even what cannot be saved.
-                rows["proposals"] = np.where(rows["unusable"], None, batch.proposals)
+                rows["proposals"] = batch.proposals.copy()
+                rows["proposals"][rows["unusable"]] = None
         if feedback.masks is not None:
             rows["action_masks"] = feedback.masks
         if self._keep_observations:

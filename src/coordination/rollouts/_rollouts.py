@@ -250,7 +250,7 @@ class Rollouts:
         job = Job(
             list(map(check_rule, rules)), prices, make_recorder=make_recorder, teaches=teaches
         )
-        parts, by_batch = [], []
+        parts, by_batch = [], list[list[Episodes]]()
         self._unfinished = by_batch
         for outcomes, recorder in self.batches(job, seeds):
             parts.append(outcomes)
