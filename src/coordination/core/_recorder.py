@@ -34,7 +34,7 @@ class Recorder:
         env_spec: From `spec_of`.
 
     Attributes:
-        advice: What the expert would do at this step, by row, if the runner asks it.
+        advice: What the expert would do at this step, by row, if the runner asks it for a pool.
     """
 
     def __init__(
@@ -56,14 +56,22 @@ class Recorder:
         self._latest: list[Table] = []
         self._lock = SharedLock()
 
-    def hear(self, feedback: Feedback) -> None:
-        batch, count = feedback.batch, len(feedback.episodes)
+    def _visits(self, feedback: Feedback) -> Table:
+        """The columns that a pool has too."""
+        batch = feedback.batch
         self.squashed = bool(batch.prediction.squashed)
-        self._time = max(time.time_ns(), self._time + 1)  # A clock may be coarse, or be set back.
         # Copies, because a policy may use its output buffers again.
         rows = {column_of(name): array.copy() for name, array in batch.prediction.arrays().items()}
-        rows |= {
-            "proposals": batch.proposals,
+        rows["proposals"], rows["steps"] = batch.proposals, batch.steps
+        rows["numbers"] = np.array(feedback.episodes, np.int64)
+        if self._keep_observations:
+            rows["observations"] = batch.observations
+        return rows
+
+    def hear(self, feedback: Feedback) -> None:
+        batch, count = feedback.batch, len(feedback.episodes)
+        self._time = max(time.time_ns(), self._time + 1)  # A clock may be coarse, or be set back.
+        rows = self._visits(feedback) | {
             "actions": batch.actions.stack(feedback.actions),
             "asked": feedback.asked,
             "answered": feedback.answered,
@@ -72,8 +80,6 @@ class Recorder:
             "rewards": feedback.rewards,
             "costs": feedback.charges,
             "confidence": feedback.confidences[:, 0],
-            "steps": batch.steps,
-            "numbers": np.array(feedback.episodes, np.int64),
             "keys": np.array(feedback.keys, np.uint64),
             "seeds": object_array(feedback.seeds),
             "endings": np.empty(count, dtype=object),
@@ -86,20 +92,10 @@ class Recorder:
                 rows["proposals"][rows["unusable"]] = None
         if feedback.masks is not None:
             rows["action_masks"] = feedback.masks
-        if self._keep_observations:
-            rows["observations"] = batch.observations
-        if self.advice is not None:
-            advice = list(feedback.actions)  # An expert that gives no answer has no objection.
-            for row, answer in self.advice.items():
-                advice[row] = advice[row] if answer.action is None else answer.action
-            rows["advice"] = batch.actions.stack(advice)
         for row, (terminated, truncated, observation, is_success) in feedback.endings.items():
             observation = copied(observation) if self._keep_observations else None
             said = None if is_success is None else bool(is_success)
             rows["endings"][row] = terminated, truncated, observation, said
-        self.keep(rows)
-
-    def keep(self, rows: Table) -> None:
         with self._lock:
             self._latest.append(rows)
             if len(self._latest) >= _STEPS_A_TABLE:

@@ -10,7 +10,7 @@ import numpy as np
 
 from coordination._checks import check_count, check_positive, check_seeds, check_success_return
 from coordination._observations import concatenate, leaves, take
-from coordination._streams import Stream, uniforms
+from coordination._streams import Stream
 from coordination.core import Recorder, column_of
 from coordination.policies import PREDICTION_ARRAYS
 from coordination.rollouts._envs import EnvSource
@@ -19,12 +19,11 @@ from coordination.rollouts._outcomes import Outcomes
 from coordination.rollouts._pool import Pool
 from coordination.rollouts._rollouts import Rollouts
 from coordination.rollouts._runner import Job
-from coordination.rules import HelpRule
+from coordination.rules import Feedback, HelpRule
 
 Rows = dict[str, Any]
 #: Without `max_states`, a pool that would be larger becomes a uniform sample of this size.
 MOST_POOL_BYTES = 250_000_000
-_KEPT = ("observations", "actions", "advice", "numbers", "keys", "steps")
 
 
 class _Sample(Recorder):
@@ -39,12 +38,17 @@ class _Sample(Recorder):
         #: The number of its first episode, of which no row need stay.
         self.first = np.iinfo(np.int64).max
 
+    def hear(self, feedback: Feedback) -> None:
+        self.first = min(self.first, *feedback.episodes)
+        rows = self._visits(feedback) | {"lots": feedback.batch.uniforms(Stream.POOL_SAMPLE)}
+        if self.advice is not None:
+            advice = list(feedback.actions)  # An expert that gives no answer has no objection.
+            for row, answer in self.advice.items():
+                advice[row] = advice[row] if answer.action is None else answer.action
+            rows["advice"] = feedback.batch.actions.stack(advice)
+        self.keep(rows)
+
     def keep(self, rows: Rows) -> None:
-        names = (*_KEPT, *map(column_of, PREDICTION_ARRAYS))
-        rows = {name: rows[name] for name in names if name in rows}
-        places = rows["keys"].tolist(), rows["steps"].tolist()
-        rows["lots"] = uniforms(*places, Stream.POOL_SAMPLE).ravel()
-        self.first = int(rows["numbers"].min(initial=self.first))
         if self._cap is None:
             row_bytes = sum(leaf[:1].nbytes for leaf in leaves(rows) if leaf.dtype.kind != "U")
             self._cap = max(MOST_POOL_BYTES // row_bytes, 1)
@@ -99,7 +103,7 @@ def explore_in(
     rows, outcomes = sample.rows(), Outcomes.joined(parts).select(0)
     pool = Pool(
         **{name: rows.get(column_of(name)) for name in ("observations", *PREDICTION_ARRAYS)},
-        actions=rows["actions"],
+        actions=rows["proposals"],
         episodes=rows["numbers"],
         steps=rows["steps"],
         seeds=seeds,
