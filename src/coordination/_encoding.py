@@ -76,7 +76,7 @@ def encode_table(table: Any, arrays: list[np.ndarray]) -> Any:
     return encode(table, arrays)
 
 
-def _likeness(value: Any) -> tuple[str, Hashable]:
+def _likeness(value: Any) -> tuple[str, Any]:
     """How a row is stored, and what it has in common with the rows that it is stored with."""
     if value is None or isinstance(value, str | bytes):
         return "each", None
@@ -114,8 +114,8 @@ def _encode_rows(rows: Sequence[Any], arrays: list[np.ndarray]) -> list[Any]:
                     [_encode_key(key), _encode_rows([row[key] for row in alike], arrays)]
                 )
         else:
-            lengths, entries = np.array([len(row) for row in alike]), [*itertools.chain(*alike)]
-            content = [encode(lengths, arrays), _encode_rows(entries, arrays)]
+            lengths, parts = np.array([len(row) for row in alike]), [*itertools.chain(*alike)]
+            content = [encode(lengths, arrays), _encode_rows(parts, arrays)]
         where = len(places) if len(groups) == 1 else {"at": encode(np.array(places), arrays)}
         stored.append([kind, where, content])
     return stored
