@@ -9,6 +9,7 @@ import torch
 from sb3_toys import ACTIONS, Cue, cue_expert, new_model
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 from torch import nn
+from torch.distributions import Categorical
 
 from coordination import Coordinator, HelpRule, evaluate
 from coordination.training import imitate
@@ -84,6 +85,31 @@ def test_a_module_acts_on_the_answers_and_keeps_its_mode(actions):
     loop.reset()
     proposals = [loop.decide(cue).proposal for cue in CUES]
     np.testing.assert_allclose(proposals, ANSWERS[actions], atol=0.1)
+
+
+class PPOAgent(nn.Linear):
+    def get_action_and_value(self, x, action=None):
+        probs = Categorical(logits=self(x))
+        action = probs.sample() if action is None else action
+        return action, probs.log_prob(action), probs.entropy(), x[:, :1]
+
+
+class SACActor(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc_logits = nn.Linear(3, 3)
+
+    def get_action(self, x):
+        probs = Categorical(logits=self.fc_logits(x))
+        return probs.sample(), probs.logits, probs.probs
+
+
+@pytest.mark.parametrize("make", [partial(PPOAgent, 3, 3), SACActor])
+def test_a_cleanrl_agent_learns_through_the_method_that_it_acts_with(make):
+    torch.manual_seed(0)
+    agent = imitate(make(), lessons("discrete"), learning_rate=0.1, max_updates=40)
+    logits = getattr(agent, "fc_logits", agent)(torch.tensor(CUES))
+    assert logits.argmax(dim=1).tolist() == ANSWERS["discrete"]
 
 
 @pytest.mark.parametrize("trained", [False, True], ids=["new statistics", "used statistics"])

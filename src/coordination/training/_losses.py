@@ -130,7 +130,8 @@ def _module_loss(
     student: TorchPolicy, space: Any, inputs: Any, actions: Tensor, masks: Tensor | None
 ) -> tuple[Tensor, float]:
     """A torch module: the likelihood if it gives one, and otherwise the squared distance."""
-    module, least = student.network, _least_surprise(actions, space)
+    module: Any = student.network
+    least = _least_surprise(actions, space)
     if student.method == "get_action_and_value":
         options = {student.mask_name: masks} if student.mask_name and masks is not None else {}
         output = module.get_action_and_value(inputs, action=_as_sampled(actions, space), **options)

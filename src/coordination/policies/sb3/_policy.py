@@ -156,7 +156,8 @@ class SB3Policy:
         Returns:
             A tensor on the network's device, or a dict of tensors.
         """
-        inputs, depth = {}, max(map(len, histories))
+        inputs: Any = {}
+        depth = max(map(len, histories))
         for each in self._inputs:
             past: list[Any] = [None] * len(histories)
             for back in range(depth, 0, -1):
