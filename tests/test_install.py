@@ -48,6 +48,7 @@ def test_the_main_job_runs_from_a_built_wheel(site, tmp_path):
         "margin",
         "auto",
         "learning",
+        "taught",
     } <= methods.keys()
     assert methods["expert alone"]["mean_env_return"] > 0.9
     assert (tmp_path / "runs" / "demo" / "return-vs-help-rate.png").exists()

@@ -1,9 +1,8 @@
-import re
-import shutil
-from pathlib import Path
+import json
 
 import numpy as np
 import pytest
+from command_line import run
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -32,7 +31,6 @@ def test_it_stops_when_the_apprentice_matches_the_expert():
     assert "as well alone as the expert" in taught.explanation
     assert taught.curve[0].mean_return < 5 and taught.curve[-1].mean_return == 10
     assert not taught.novice.learns and deployed(cards, taught, 0.2).mean_return > 9.9
-    assert len(taught.plot().axes) == 2
 
 
 def test_it_goes_on_asking_where_the_expert_sees_more_and_stops_paying_for_lessons(hidden):
@@ -79,13 +77,13 @@ def test_the_cap_holds(cap, seeds, method):
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ConnectionError])
-def test_paid_answers_survive_and_teaching_goes_on_from_them(error):
-    teacher = Teacher(fails_at=47, error=error())
+def test_paid_answers_survive_and_teaching_goes_on_from_them(error, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with pytest.raises(error) as caught:
-        teach(sides, stubborn, teacher, max_expert_calls=1000, seeds=SEEDS)
-    path = Path(re.search(r"and in (.*)\. Go on", caught.value.__notes__[-1])[1])
+        teach(sides, stubborn, Teacher(47, error()), max_expert_calls=1000, seeds=SEEDS)
+    (path,) = tmp_path.glob("*/*.episodes")
+    assert str(path) in caught.value.__notes__[-1]
     paid = Episodes.load(path)
-    shutil.rmtree(path.parent)
     assert paid.answered.sum() == caught.value.episodes.answered.sum() == 47
     right = 2 * (paid.observations[:, 0] > 0)
     np.testing.assert_array_equal(paid.actions[paid.answered], right[paid.answered])
@@ -118,7 +116,32 @@ def test_every_argument_is_checked_before_the_first_call(arguments, message):
     assert teacher.calls == 0
 
 
+def test_the_command_keeps_the_answers_resumes_and_saves_a_team(tmp_path, capsys):
+    team = "quizzes:cards", "--novice", "quizzes:stubborn"
+    command = "teach", *team, "--out", tmp_path, "--cost", 0.2, "--seeds", "0:60", "--expert"
+    status, out, errors = run(capsys, *command, "quizzes:TiringTeacher")
+    assert status == 1 and "Go on with --resume" in out and "too tired" in errors
+    assert Episodes.load(tmp_path / "taught.episodes").answered.sum() == 15
+    assert "Add --resume" in run(capsys, *command, "quizzes:Teacher")[2]
+
+    status, out, errors = run(capsys, *command, "quizzes:Teacher", "--resume", "--json")
+    assert json.loads(out)["curve"][-1]["mean_return"] == 10 and "Expert calls" in errors
+    assert (tmp_path / "learning-curve.png").read_bytes().startswith(b"\x89PNG")
+    files = "--apprentice", tmp_path / "taught.apprentice", "--rule", tmp_path / "taught.rule"
+    tested = "evaluate", *team, *files, "--expert", "quizzes:Teacher", "--seeds", "100:110"
+    result = json.loads(run(capsys, *tested, "--json")[1])
+    assert result["mean_return"] == 10 and result["help_rate"] == 0
+
+
 def test_dagger_learns_from_a_label_at_every_step():
-    taught = dagger(sides, stubborn, Teacher(), max_expert_calls=150, seeds=SEEDS)
+    class Uneven(Quiz):
+        def reset(self, *, seed=None, options=None):
+            self.length = 1 + seed % 7
+            return super().reset(seed=seed)
+
+    def make_env():
+        return Uneven(PLANE, spaces.Discrete(3), sides().pose)
+
+    taught = dagger(make_env, stubborn, Teacher(), max_expert_calls=150, seeds=SEEDS)
     assert taught.novice.answers == 150 and taught.rule == HelpRule.never()
     assert isinstance(taught.novice, Apprentice) and deployed(sides, taught, 0).mean_return > 9.3

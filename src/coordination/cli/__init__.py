@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 import typer
 
-from coordination.cli import _benchmark, _calibrate, _demo, _judge, _play, _prepare
+from coordination.cli import _benchmark, _calibrate, _demo, _judge, _play, _prepare, _teach
 from coordination.cli._output import json_only
 
 _app = typer.Typer(
@@ -25,6 +25,7 @@ for _command in (
     _prepare.train,
     _prepare.explore,
     _calibrate.calibrate,
+    _teach.teach,
     _judge.evaluate,
     _judge.diagnose,
     _benchmark.benchmark,

@@ -16,10 +16,12 @@ from coordination import (
     calibrate,
     evaluate,
     explore,
+    teach,
 )
 from coordination._files import check_output
 from coordination.cli import _options as o
 from coordination.cli._output import print_json, print_table
+from coordination.cli._teach import check_teaching_outputs, save_teaching
 from coordination.scores import LOGIT_SCORES
 
 _TRAIN_ENV, _TEST_ENV = "MiniGrid-DoorKey-5x5-v0", "MiniGrid-DoorKey-8x8-v0"
@@ -38,7 +40,7 @@ def _plot(tuned: Calibration, results: dict[str, Evaluation], path: Path) -> Non
         if name in (*LOGIT_SCORES, "random"):
             points = sorted((c.help_rate, c.mean_env_return) for c in tuned.only(name).candidates)
             left.plot(*zip(*points, strict=True), marker=".", color=colour(index))
-        marker = "*" if name.startswith(("auto", "learning")) else "o"
+        marker = "*" if name.startswith(("auto", "learning", "taught")) else "o"
         right.plot(
             result.help_rate, result.mean_return, marker, color=colour(index), label=name, ms=11
         )
@@ -51,19 +53,22 @@ def _plot(tuned: Calibration, results: dict[str, Evaluation], path: Path) -> Non
 
 
 def demo(
-    out: Annotated[Path, Option(help="The folder for the plot and the rule.")] = Path("runs/demo"),
+    out: Annotated[Path, Option(help="The folder for the plots, rules and lessons.")] = Path(
+        "runs/demo"
+    ),
     steps: Annotated[int, Option(help="Env steps to train for.")] = 120_000,
     episodes: Annotated[
         int, Option(min=1, max=1000, help="Each for the pool, validation and test.")
     ] = 128,
     as_json: o.Json = False,
 ) -> None:
-    """Train a novice on DoorKey-5x5, and let it ask a planner for help on DoorKey-8x8."""
+    """Train a novice on DoorKey-5x5, let it ask a planner on DoorKey-8x8, and then teach it."""
     from coordination.minigrid import PlannerExpert
     from coordination.training import train_novice
 
     plot = check_output(out / "return-vs-help-rate.png", "figure")
     check_output(out / "auto.rule", "rule")
+    lessons = check_teaching_outputs(out)
     novice, expert = train_novice(_TRAIN_ENV, steps=steps, progress=True), PlannerExpert()
     team = _TEST_ENV, novice, expert
     validation, test = range(1000, 1000 + episodes), range(2000, 2000 + episodes)
@@ -85,14 +90,22 @@ def demo(
         results = {
             name: evaluate(*team, rule, cost=cost, seeds=test) for name, rule in rules.items()
         }
+    levels = range(3000, 3000 + 8 * episodes)
+    taught = teach(*team, cost=cost, max_expert_calls=_CAP, seeds=levels, progress=True)
+    results["taught"] = evaluate(
+        _TEST_ENV, taught.novice, expert, taught.rule, cost=cost, seeds=test
+    )
+    save_teaching(taught, lessons)
     auto.rule.save(out / "auto.rule")
     _plot(tuned, results, plot)
     figures = ("mean_env_return", "help_rate", "mean_return")
     rows = {name: {f: getattr(result, f) for f in figures} for name, result in results.items()}
     for name, row in rows.items():
         row["expert_calls"] = calibrations[name].expert_calls if name in calibrations else 0
+    rows["taught"]["expert_calls"] = taught.expert_calls
     if as_json:
-        print_json({"cost": cost, "methods": rows, "auto": auto.explanation, "plot": plot})
+        said = {"auto": auto.explanation, "taught": taught.explanation}
+        print_json({"cost": cost, "methods": rows, **said, "plot": plot})
         return
     print_table(
         f"{episodes} test levels of DoorKey-8x8; a request costs {cost:.4f}",
@@ -100,4 +113,9 @@ def demo(
         [(name, *row.values()) for name, row in rows.items()],
     )
     print("The plain scores were tuned together. learning is not tuned: it learns during the test.")
-    print(f"auto chose: {auto.explanation}\nThe plot is {plot}.")
+    print(f"auto chose: {auto.explanation}\nThe plots are {plot} and {lessons['figure']}.")
+    last = results["taught"]
+    print(
+        f"taught learned from {taught.expert_calls} answers. It now earns {last.mean_return:.3f} "
+        f"after cost, and asks on {last.help_rate:.1%} of its steps."
+    )

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 import coordination
-from coordination import Pool
+from coordination import Apprentice, Pool
 from coordination._files import check_output
 from coordination._numbers import read_seeds
 from coordination.cli import _options as o
@@ -29,9 +29,14 @@ def evaluate(
     rule: Annotated[
         str, Option(help="The file that `calibrate` saved, never, always or learning.")
     ],
-    novice: o.Novice,
+    novice: Annotated[
+        list[str] | None, Option(help=o.NOVICE_HELP, show_default="none, with --apprentice")
+    ] = None,
     expert: Annotated[
         str | None, Option(help=o.EXPERT_HELP, show_default="planner, or none for --rule never")
+    ] = None,
+    apprentice: Annotated[
+        Path | None, Option(help="Lessons for the novice, as `teach` or `play` saved them.")
     ] = None,
     cost: o.Cost = 0.0,
     switch_cost: o.SwitchCost = 0.0,
@@ -51,12 +56,17 @@ def evaluate(
     record = record and check_output(record, "episodes")
     loaded = o.resolve_rule(rule, score)
     states = Pool.load(pool) if pool else None
+    if not (novice or apprentice):
+        raise BadParameter("Give --novice, --apprentice or both.")
+    agent = setup.novice(novice, states) if novice else None
+    if apprentice:
+        agent = Apprentice.load(apprentice, agent)
     helper: Any = _no_answer
     if expert or rule != "never":
         helper = setup.expert(expert or "planner")
     result = coordination.evaluate(
         o.resolve_env(env),
-        setup.novice(novice, states),
+        agent,
         helper,
         loaded,
         seeds=read_seeds(seeds),

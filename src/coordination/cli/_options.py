@@ -46,13 +46,11 @@ def real(help: str, **settings: Any) -> Any:
 _AGENTS = "Preprocessing and posteriors"
 _RUN = "How episodes are played"
 ENV_HELP = "A Gymnasium id, or module:function for a function that makes the env."
+NOVICE_HELP = "An SB3 zip or Zoo folder that you trust, or module:name. Repeat for an ensemble."
 EXPERT_HELP = "'planner' (MiniGrid), 'babyai', an SB3 zip, a Zoo folder or module:name."
 
 Env = Annotated[str, Argument(help=ENV_HELP)]
-Novice = Annotated[
-    list[str],
-    Option(help="An SB3 zip or Zoo folder that you trust, or module:name. Repeat for an ensemble."),
-]
+Novice = Annotated[list[str], Option(help=NOVICE_HELP)]
 Expert = Annotated[str, Option(help=EXPERT_HELP)]
 Seeds = Annotated[str, Option(help="One for each episode: START:STOP (without STOP), or 3,5,8.")]
 Cost = Annotated[float, real("Subtracted for each step that the expert takes.")]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any, Unpack
 
+from coordination._observations import observation_key
 from coordination._prices import FREE
 from coordination.apprentice import ALWAYS, NOVICE, Apprentice
 from coordination.core import Episodes, Recorder
@@ -22,12 +23,17 @@ class _AdviceRecorder(Recorder):
     def __init__(self, labels: dict[tuple[int, int], Any], *spaces: Any) -> None:
         super().__init__(*spaces)
         self._labels = labels
+        self._heard: set[Any] = set()
 
     def hear(self, feedback: Feedback) -> None:
         advice, self.advice = self.advice or {}, None
         super().hear(feedback)
         for row, place in enumerate(zip(feedback.episodes, feedback.batch.steps, strict=True)):
-            self._labels[place] = advice[row].action if row in advice else None
+            label = advice[row].action if row in advice else None
+            # A loop repeats its labels for free, and they would drown all others.
+            lesson = place[0], feedback.batch.observation_keys[row], observation_key(label)
+            self._labels[place] = None if lesson in self._heard else label
+            self._heard.add(lesson)
 
 
 def dagger(

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
+from coordination._files import PathLike, check_output
 from coordination._prices import Prices
 from coordination.apprentice import ALWAYS, NOVICE, Apprentice, Way
 from coordination.core import Episodes
@@ -48,6 +49,7 @@ def teach(
     switch_cost: float = 0.0,
     success_return: float | None = None,
     episodes: Episodes | None = None,
+    rescue_path: PathLike | None = None,
     **options: Unpack[RunOptions],
 ) -> Teaching:
     """Teach a novice with an expert's answers, and choose when it is still to ask.
@@ -68,6 +70,7 @@ def teach(
         success_return: Count an episode as a success if the env's return is at least this.
         episodes: An earlier recording to go on from. Its answers are learned first and cost no
             calls, and its seeds are not played again.
+        rescue_path: Where the answers are saved if it is cut short. By default, a temporary file.
         **options: How episodes are played; see `RunOptions`.
 
     Returns:
@@ -75,6 +78,7 @@ def teach(
     """
     if episodes is not None and not isinstance(episodes, Episodes):
         raise TypeError(f"episodes must be Episodes, not {episodes!r}. Use Episodes.load(path).")
+    rescue_path = rescue_path and check_output(rescue_path, "episodes")
     apprentice = novice if isinstance(novice, Apprentice) else Apprentice(novice)
     with course_of(
         make_env,
@@ -96,12 +100,12 @@ def teach(
             stopped = _learn(course, own)
             _choose(course)
         except BaseException as error:
-            _rescue(course, error)
+            _rescue(course, error, rescue_path)
             raise
         return course.result(stopped, course.trials)
 
 
-def _rescue(course: Course, error: BaseException) -> None:
+def _rescue(course: Course, error: BaseException, path: PathLike | None) -> None:
     """Hand over the answers with the error."""
     parts = [*course.recordings, *course.rollouts.unfinished_recordings()]
     if not course.calls or not (parts := [each for each in parts if each.answered.any()]):
@@ -109,7 +113,8 @@ def _rescue(course: Course, error: BaseException) -> None:
     vars(error)["episodes"] = episodes = Episodes.joined(parts)
     where = "this exception's `episodes`"
     try:
-        episodes.save(path := Path(tempfile.mkdtemp(prefix="teach-")) / "paid.episodes")
+        path = path or Path(tempfile.mkdtemp(prefix="teach-")) / "paid.episodes"
+        episodes.save(path)
         where += f", and in {path}"
     except (OSError, ValueError) as reason:
         where += f" (they could not be saved: {reason})"
