@@ -320,7 +320,7 @@ def test_a_rule_that_was_saved_without_text_acts_as_it_did_and_goes_on_learning(
 def test_the_saved_example_acts_as_it_did():
     apprentice = Apprentice.load(DATA / "sides-v1.apprentice", stubborn)
     found = [confidence(apprentice, sides(), np.float32([x, 0.3])) for x in (-0.5, 0.01, 0.5)]
-    np.testing.assert_allclose(found, [0.83123, 0.81571, 0.83135], atol=1e-4)
+    np.testing.assert_allclose(found, [0.85701, 0.85395, 0.85722], atol=1e-4)
     apprentice = Apprentice.load(DATA / "throttle-v1.apprentice")
     decision = (
         Coordinator(apprentice, UNSURE, PLANE, THROTTLE).begin().decide(np.float32([0.6, 0.0]))

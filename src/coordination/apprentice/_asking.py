@@ -1,7 +1,7 @@
 """When an apprentice asks: some ways to, and a bandit that chooses among them by their returns."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -9,7 +9,10 @@ from coordination.rules import AutoSettings, Condition, ExactStall, make_score
 
 # Thresholds on the confidence, from never asking to always. Saved trials depend on them.
 _THRESHOLDS = np.array([-math.inf, 0.35, 0.55, 0.7, 0.85, 0.95, math.inf])
-_TOP = len(_THRESHOLDS) - 1
+# The confidence may hardly vary, and then one threshold never asks and the next always. So a level
+# between each two asks on this share of the steps that part them, at random.
+_SHARE_BETWEEN = 0.3
+_TOP = 2 * (len(_THRESHOLDS) - 1)
 # How much a step between two thresholds adds to the mistakes of an episode.
 _RISKS = np.array([0.8, 0.55, 0.37, 0.22, 0.1, 0.01])
 # Until the returns say otherwise, a mistake costs as much as this many requests.
@@ -28,7 +31,7 @@ class Way(NamedTuple):
     """A way to ask.
 
     Attributes:
-        level: Which threshold on the confidence it asks under, from 0 (never) to 6 (always).
+        level: How readily it asks, from 0 (never) to 12 (always). Even ones are thresholds.
         guarded: Whether it also asks in a loop.
         trusting: Whether the lessons may overrule the novice.
     """
@@ -36,11 +39,6 @@ class Way(NamedTuple):
     level: int
     guarded: bool = False
     trusting: bool = True
-
-    @property
-    def threshold(self) -> float:
-        """It asks where the confidence is under this."""
-        return float(_THRESHOLDS[self.level])
 
     def conditions(self, patience: int = AutoSettings.patience) -> list[Condition]:
         """Those of its rule.
@@ -51,8 +49,10 @@ class Way(NamedTuple):
         Returns:
             The threshold, and the guard, which never holds if the way has none.
         """
+        low, high = _THRESHOLDS[[self.level // 2, (self.level + 1) // 2]].tolist()
+        ties: Any = {"tie_threshold": high, "tie_share": _SHARE_BETWEEN} if high > low else {}
         return [
-            Condition(make_score("confidence"), self.threshold),
+            Condition(make_score("confidence"), low, **ties),
             Condition(ExactStall(), 0.5 - patience if self.guarded else -math.inf),
         ]
 
@@ -61,9 +61,9 @@ ALONE, ALWAYS, NOVICE = Way(0), Way(_TOP), Way(0, trusting=False)
 _WAYS = (*(Way(level, guard) for guard in (False, True) for level in range(_TOP)), ALWAYS, NOVICE)
 _LEVEL, _GUARDED, _TRUSTING = np.array(_WAYS).T
 #: For as long as there are no returns to go by.
-FIRST_GUESS = Way(3)
+FIRST_GUESS = Way(6)
 # The first episodes show what the two agents earn.
-_OPENING = (FIRST_GUESS, ALWAYS, Way(4, True), Way(4, True), NOVICE)
+_OPENING = (FIRST_GUESS, ALWAYS, Way(8, True), Way(8, True), NOVICE)
 
 
 def step_figures(
@@ -83,7 +83,7 @@ def step_figures(
         whether each threshold would have asked.
     """
     doubts = confidence[:, None] < _THRESHOLDS
-    by_guard = asked & ~doubts[:, way.level]
+    by_guard = asked & ~doubts[:, (way.level + 1) // 2]
     changed = by_guard & differs.reshape(len(asked), -1).any(axis=1)
     return np.column_stack([rewards, by_guard, changed, doubts])
 
@@ -107,7 +107,7 @@ class Trials(NamedTuple):
     def none(cls) -> Self:
         """The trials before the first episode."""
         empty = np.zeros(0, np.int64)
-        return cls(empty, np.zeros((0, 3), np.int64), empty, np.zeros((0, _TOP + 4)))
+        return cls(empty, np.zeros((0, 3), np.int64), empty, np.zeros((0, 3 + len(_THRESHOLDS))))
 
     @property
     def total(self) -> int:
@@ -169,16 +169,18 @@ class Trials(NamedTuple):
         return _WAYS[np.where(_GUARDED * (not may_loop), -np.inf, hopes).argmax()]
 
     def requests(self) -> np.ndarray:
-        """How often each threshold would now ask in an episode, whatever the way that showed it."""
+        """How often each level would now ask in an episode, whatever the way that showed it."""
         doubts = self.figures[:, 3:]
         # One episode that runs in circles must not count for ten.
         doubts = doubts * np.minimum(2 * np.median(doubts[:, -1]) / doubts[:, -1:], 1)
+        between = doubts[:, :-1] + _SHARE_BETWEEN * np.diff(doubts)
+        doubts = np.insert(doubts, range(1, len(_THRESHOLDS)), between, axis=1)
         return np.maximum.accumulate(self._means(doubts, self.ways[:, 2] + 1e-9))
 
     def _means(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """For each threshold, mostly over the latest trials at thresholds near it."""
+        """For each level, mostly over the latest trials at levels near it."""
         recency = np.exp(4 * self._stages() + (self.numbers - self.total) / (4 + self.total / 4))
-        weights = (recency * counts)[:, None] * 0.5 ** abs(self.ways[:, :1] - np.arange(_TOP + 1))
+        weights = (recency * counts)[:, None] * 0.7 ** abs(self.ways[:, :1] - np.arange(_TOP + 1))
         return (weights * values).sum(axis=0) / weights.sum(axis=0).clip(1e-300)
 
     def _stages(self) -> np.ndarray:
@@ -228,7 +230,7 @@ def _prior(requests: np.ndarray, changed: np.ndarray, price: float) -> tuple[np.
     Until the returns say otherwise, the expert is the better agent, and a guard is worth having
     as far as its requests have `changed` the action.
     """
-    mistakes = np.diff(requests) * _RISKS
+    mistakes = np.diff(requests) * _RISKS.repeat(2)
     # The share of the apprentice's mistakes that each way leaves uncorrected.
     left = (1 - np.append(0, mistakes.cumsum()) / mistakes.sum()).clip(0)[_LEVEL] * _TRUSTING
     loss, at_stake = left**1.5, max(_FIRST_GAIN * price * mistakes.sum(), 0.3)

@@ -26,7 +26,7 @@ _PLAY_SHARE = 0.2
 # Answers from many episodes teach more than as many from a few, so the threshold is set to spread
 # the calls over as many as make up these steps, within these bounds. It stays among these levels.
 _PLANNED_STEPS, _PLANNED_EPISODES = 16_000, (64, 160)
-_LEVELS = (5, 4, 3, 2)
+_LEVELS = range(10, 2, -1)
 # The apprentice is as good as the expert when it is within this share of the expert's return.
 _NEAR = 0.02
 # After the planned episodes, it stops once it calls on under this share of the steps: at the
