@@ -1,3 +1,4 @@
+import pickle
 from pathlib import Path
 
 import gymnasium as gym
@@ -7,6 +8,7 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from quizzes import PLANE, Quiz, Teacher, cards, half_hidden, point, sides, stubborn
+from stable_baselines3 import SAC
 
 from coordination import (
     Apprentice,
@@ -18,7 +20,7 @@ from coordination import (
     evaluate,
     fit_score,
 )
-from coordination.policies import Prediction
+from coordination.policies import Prediction, portable
 
 NEVER, ALWAYS, UNSURE = HelpRule.never(), HelpRule.always(), HelpRule("confidence", 0.7)
 FRESH = range(1000, 1020)
@@ -126,6 +128,17 @@ def test_it_learns_each_kind_of_space_from_nothing_and_survives_a_file(kind, tmp
     )
     assert before.mean_return > 8.5
     np.testing.assert_array_equal(before.returns, after.returns)
+
+
+def test_it_overrules_a_squashed_sb3_actor_also_in_other_processes():
+    def make_env():
+        return Quiz(PLANE, spaces.Box(-1, 3, (1,)), _throttle)
+
+    model = SAC("MlpPolicy", make_env(), buffer_size=1, policy_kwargs={"net_arch": [8]}, seed=0)
+    apprentice = Apprentice(model, learns=False).fit(recording(make_env, model))
+    assert alone(make_env, model).mean_return < 4 < 8.5 < alone(make_env, apprentice).mean_return
+    sent = pickle.loads(pickle.dumps(portable(apprentice)))
+    assert alone(make_env, sent).mean_return == alone(make_env, apprentice).mean_return
 
 
 def test_it_overrules_a_novice_that_names_its_action():

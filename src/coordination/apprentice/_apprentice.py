@@ -199,7 +199,8 @@ class Apprentice:
             order = np.argsort(steps, kind="stable")
             parts = np.split(order, np.flatnonzero(np.diff(steps[order])) + 1)
         states: dict[tuple[int, int], Any] = {}
-        found, wanted = {}, set(rows.tolist())
+        found: dict[int, np.ndarray] = {}
+        wanted = set(rows.tolist())
         for part in parts:
             places = list(zip(episodes.episode[part].tolist(), steps[part].tolist(), strict=True))
             context = Context(

@@ -83,7 +83,7 @@ class Apprenticeship(Learner):
     def hear(self, feedback: Feedback) -> None:
         batch, answers = feedback.batch, []
         # A caller's own proposal takes the place of the whole prediction.
-        inputs = getattr(batch.prediction, "inputs", None)
+        inputs: Any = getattr(batch.prediction, "inputs", None)
         for row in np.flatnonzero(feedback.answered).tolist() if inputs is not None else ():
             code = action_codes(batch.actions, [feedback.actions[row]], ())[0]
             own = Inputs(inputs.rows[row].copy(), inputs.widths)

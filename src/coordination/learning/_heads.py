@@ -51,7 +51,8 @@ class Choices(NamedTuple):
         """The chance that actions drawn from the two are equal."""
         return np.multiply.reduce(self._each(np.add, first * second, spread=False), axis=1)
 
-    agreement = likeness
+    def agreement(self, belief: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return self.likeness(belief, actions)
 
 
 class Modes(NamedTuple):

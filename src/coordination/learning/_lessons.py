@@ -181,8 +181,9 @@ class Lessons:
         is_known = np.array([each is not None for each in sums])
         if len(self.sizes):
             # The network counts for half an answer, so one answer is enough to change the action.
-            for row in np.flatnonzero(is_known).tolist():
-                belief[row] += 2 * sums[row]
+            for row, answered in enumerate(sums):
+                if answered is not None:
+                    belief[row] += 2 * answered
             belief = self.head.normalised(belief if masks is None else belief * masks)
         novelty = 0.0 * is_known if is_known.all() else self._novelty(inputs, encoded) * ~is_known
         return belief, novelty, is_known
