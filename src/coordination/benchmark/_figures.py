@@ -74,7 +74,7 @@ class Styles:
     def __init__(self, kinds: dict[str, str]) -> None:
         self.kinds = kinds
         others = [method for method in kinds if method not in _FIXED_STYLES]
-        self.lines = _FIXED_STYLES | {
+        self.lines: dict[str, dict[str, Any]] = _FIXED_STYLES | {
             method: {"color": colour, "linewidth": 1.2, "marker": marker, "markersize": 4}
             for method, colour, marker in zip(
                 others, _colours(len(others)), itertools.cycle("sDoPX")

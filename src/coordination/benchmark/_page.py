@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 import jinja2
+import numpy as np
 import yaml
 from markupsafe import Markup
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -50,9 +51,7 @@ def _saved(folder: RunFolder, stem: str, figure: Figure, *, pdf: bool = True) ->
     for axes in figure.axes:
         box = axes.get_tightbbox()
         assert box is not None
-        left, bottom, right, top = (
-            box.padded(2).extents.round().astype(int).clip(0, picture.size * 2)
-        )
+        left, bottom, right, top = np.clip(np.round(box.padded(2).extents), 0, picture.size * 2)
         panel = picture.crop((left, picture.height - top, right, picture.height - bottom))
         about = filter(None, [axes.get_title(), axes.get_ylabel(), axes.get_xlabel()])
         image = Markup('<img src="{}" width="{}" alt="{}">')
