@@ -164,7 +164,7 @@ def _draw_spending(axes: Axes, rows: list[Row], column: str, styles: Styles) -> 
         style, calls = styles.lines[row["method"]], row["expert_calls"]
         if calls:
             axes.vlines(calls, row["ci_low"], row["ci_high"], color=style["color"], alpha=0.6)
-            axes.plot(calls, row[column], **style | {"linestyle": "none", "markersize": 7})
+            axes.plot(calls, row[column], style["marker"], color=style["color"], markersize=7)
         else:
             axes.axhline(row[column], **style)
     fewest, most = paid[0]["expert_calls"], paid[-1]["expert_calls"]
