@@ -11,7 +11,7 @@ from quizzes import PLANE, Quiz, Teacher, cards, half_hidden, point, sides, stub
 from coordination import Apprentice, Episodes, HelpRule, evaluate, teach
 from coordination.teaching import dagger
 
-SEEDS = range(300)
+SEEDS = range(1000)
 
 
 def deployed(make_env, taught, cost):

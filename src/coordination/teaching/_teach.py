@@ -153,6 +153,7 @@ def _learn(course: Course, novice_returns: np.ndarray) -> str:
         doubts.append(1 - episodes.confidence)
         last = checks[-1]
         is_due = course.calls >= 2 * last.calls or course.episodes_played >= 2 * last.episodes + 16
+        is_due |= last.episodes < _planned(course) <= course.episodes_played
         if is_due and course.calls < 0.8 * limit and course.seeds:
             doubt = float(np.concatenate(doubts).mean())
             checks.append(
