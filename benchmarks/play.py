@@ -38,9 +38,9 @@ GAMES = ("LunarLander-v3", "ALE/Breakout-v5")
 # Teaching takes its levels from under 2**30, so these are fresh.
 FRESH_SEEDS = range(2**31, 2**31 + 200)
 GRID_KEYS = ("ArrowLeft", "ArrowRight", "ArrowUp", "u", "d", "Space", "1")
-WAIT = """async (condition) => {
-    const link = await import("./link.js"), holds = new Function("state", `return ${condition}`);
-    while (!(link.state.totals && holds(link.state))) await new Promise((go) => setTimeout(go, 5));
+WAIT = """async () => {
+    const link = await import("./link.js"), holds = (state) => CONDITION;
+    while (!(link.state.totals && holds(link.state))) await new Promise((go) => setTimeout(go, 10));
     return {...link.state, scene: null, trace: null};
 }"""
 WATCH = """() => {
@@ -72,7 +72,7 @@ class Play(NamedTuple):
     folder: Path
 
     def until(self, condition: str) -> dict[str, Any]:
-        return self.page.evaluate(WAIT, condition)
+        return self.page.evaluate(WAIT.replace("CONDITION", condition))
 
     def log(self) -> list[list[str]]:
         return [line.split() for line in (self.folder / "log").read_text().split("\n")[:-1]]
