@@ -10,10 +10,11 @@ memory: the program's resident memory over a long play.
 """
 
 import argparse
+import itertools
+import json
 import os
 import random
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -27,7 +28,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 import psutil
-from playwright.sync_api import Page, sync_playwright
+from websockets.sync.client import ClientConnection, connect
 
 from coordination import Apprentice, Episodes, HelpRule, evaluate
 from coordination.minigrid import PlannerExpert
@@ -37,15 +38,23 @@ GRID = "MiniGrid-LavaGapS7-v0"
 GAMES = ("LunarLander-v3", "ALE/Breakout-v5")
 # Teaching takes its levels from under 2**30, so these are fresh.
 FRESH_SEEDS = range(2**31, 2**31 + 200)
-GRID_KEYS = ("ArrowLeft", "ArrowRight", "ArrowUp", "u", "d", "Space", "1")
-WAIT = """async () => {
+GRID_KEYS = ("ArrowLeft", "ArrowRight", "ArrowUp", "u", "d", " ", "1")
+PIPES: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+WAIT = """(async () => {
     const link = await import("./link.js"), holds = (state) => CONDITION;
     while (!(link.state.totals && holds(link.state))) await new Promise((go) => setTimeout(go, 10));
     return {...link.state, scene: null, trace: null};
-}"""
-WATCH = """() => {
+})()"""
+WATCH = """{
     Object.assign(window, {shown: [], pressed: []});
-    document.querySelector("#frame").addEventListener("load", () => shown.push(Date.now() / 1000));
+    const { prototype } = CanvasRenderingContext2D, draw = prototype.drawImage;
+    let isNew = false;
+    prototype.drawImage = function (...given) {
+        draw.apply(this, given);
+        // A frame counts once the browser paints it, and not if another is drawn over it first.
+        if (!isNew) requestAnimationFrame(() => (isNew = false, shown.push(Date.now() / 1000)));
+        isNew = true;
+    };
     addEventListener("keydown", () => pressed.push(Date.now() / 1000), true);
 }"""
 
@@ -66,6 +75,50 @@ class Logged(gym.Wrapper):
         return self.env.step(action)
 
 
+class Page:
+    """A tab, through the DevTools protocol. Playwright would slow it by tracing each request."""
+
+    def __init__(self, socket: ClientConnection, url: str) -> None:
+        self._socket, self._ids, self._session = socket, itertools.count(), {}
+        target = self.call("Target.createTarget", url="about:blank")
+        self._session = self.call("Target.attachToTarget", **target, flatten=True)
+        self.call("Page.navigate", url=url)
+
+    def call(self, method: str, **params: Any) -> dict[str, Any]:
+        message = {"id": next(self._ids), "method": method, "params": params} | self._session
+        self._socket.send(json.dumps(message))
+        while (reply := json.loads(self._socket.recv(300))).get("id") != message["id"]:
+            pass
+        assert "error" not in reply and "exceptionDetails" not in reply["result"], reply
+        return reply["result"]
+
+    def evaluate(self, expression: str) -> Any:
+        options = {"awaitPromise": True, "returnByValue": True}
+        return self.call("Runtime.evaluate", expression=expression, **options)["result"].get(
+            "value"
+        )
+
+    def hold(self, key: str, seconds: float = 0.0) -> None:
+        self.call("Input.dispatchKeyEvent", type="keyDown", key=key, code=key)
+        time.sleep(seconds)
+        self.call("Input.dispatchKeyEvent", type="keyUp", key=key, code=key)
+
+
+@contextmanager
+def opened(url: str, profile: Path) -> Iterator[Page]:
+    command = ["chromium", "--headless", "--remote-debugging-port=0", "--window-size=1280,900"]
+    off = ("gpu", "quic", "background-networking", "component-update", "sync")
+    command += [f"--user-data-dir={profile}", "--no-first-run", *(f"--disable-{o}" for o in off)]
+    command += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    with subprocess.Popen(command, **PIPES) as browser:
+        try:
+            with connect(address_from(browser, r"ws://\S+"), proxy=None) as socket:
+                yield Page(socket, url)
+        finally:
+            browser.terminate()
+            browser.communicate()
+
+
 class Play(NamedTuple):
     page: Page
     process: psutil.Process
@@ -81,26 +134,23 @@ class Play(NamedTuple):
         return np.array([float(at) for kind, _, at in self.log() if kind == "step"])
 
 
+def address_from(process: subprocess.Popen, pattern: str) -> str:
+    printed = ""
+    while not (address := re.search(pattern, printed)):
+        assert process.stderr is not None
+        printed += process.stderr.readline() or sys.exit(printed)
+    return address[0]
+
+
 @contextmanager
 def playing(env: str, folder: Path, *options: str) -> Iterator[Play]:
     command = [sys.executable, "-m", "coordination", "play", "play:Logged", "--teach"]
     command += ["--no-browser", "--out", str(folder), *options]
     variables = os.environ | {"PLAY_ENV": env, "PLAY_LOG": str(folder / "log")}
-    pipes: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-    with (
-        subprocess.Popen(command, cwd=Path(__file__).parent, env=variables, **pipes) as process,
-        sync_playwright() as playwright,
-    ):
+    with subprocess.Popen(command, cwd=Path(__file__).parent, env=variables, **PIPES) as process:
         try:
-            printed = ""
-            while not (address := re.search(r"http://\S+", printed)):
-                assert process.stderr is not None
-                printed += process.stderr.readline() or sys.exit(printed)
-            flags = ["--disable-gpu", "--disable-background-networking"]
-            path = shutil.which("chromium")
-            page = playwright.chromium.launch(executable_path=path, args=flags).new_page()
-            page.goto(address[0])
-            yield Play(page, psutil.Process(process.pid), folder)
+            with opened(address_from(process, r"http://\S+"), folder / "profile") as page:
+                yield Play(page, psutil.Process(process.pid), folder)
         finally:
             process.send_signal(signal.SIGINT)
             errors = process.communicate()[1]
@@ -127,7 +177,7 @@ def teach(folder: Path, novice_path: Path | None, answers: int, episodes: int) -
             for kind, value, _ in (log := play.log())[followed:]:
                 seen = (env.reset(seed=int(value)) if kind == "reset" else env.step(int(value)))[0]
             followed, given = len(log), given + 1
-            play.page.keyboard.press(GRID_KEYS[planner.act(seen, env)])
+            play.page.hold(GRID_KEYS[planner.act(seen, env)])
         play.until(f"state.turns > {state['turn'] or 0} || state.totals.number > {episodes}")
     novice = PPO.load(novice_path) if novice_path else None
     played = Episodes.load(folder / "played.episodes")
@@ -141,10 +191,7 @@ def teach(folder: Path, novice_path: Path | None, answers: int, episodes: int) -
 
 
 def press_now_and_then(play: Play) -> None:
-    key = random.choice(["ArrowLeft", "ArrowRight"])
-    play.page.keyboard.down(key)
-    time.sleep(random.uniform(0.2, 0.4))
-    play.page.keyboard.up(key)
+    play.page.hold(random.choice(["ArrowLeft", "ArrowRight"]), random.uniform(0.2, 0.4))
     time.sleep(random.uniform(0.15, 0.25))
 
 

@@ -63,7 +63,7 @@ def test_an_episode_by_keys_and_clicks_is_saved_as_it_was_played(
         at_step(tab, 1)
         assert re.search("max_prob.*0.4", text(tab, "#reason"))
         assert text(tab, ".proposed") == "forward↑40% proposed"
-        until(tab, "document.querySelector('#frame').naturalWidth == 6 * 32")
+        until(tab, "document.querySelector('#frame').width == 6 * 32")
         click(tab, "forward", times=2)
         type_keys(tab, "ArrowRight", "ArrowUp", "n")
 
@@ -206,7 +206,7 @@ def test_sliders_answer_evaluate_on_a_phone_and_the_envs_text_stays_text(tab):
         at_step(page, 1)
         expect(page.locator("#text")).to_have_text(MARKUP)
         expect(page.locator("#fields")).to_contain_text("<i>steerproposed: 0.25")
-        assert page.locator("img, #scene b, i").count() == 1  # The hidden frame.
+        assert page.locator("img, #scene b, i").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") == 360
 
         page.locator("#fields [type=range]").fill("-0.5")

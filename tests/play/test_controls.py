@@ -83,7 +83,7 @@ def test_what_is_no_action_is_refused(space, value):
 
 
 def pixels(scene):
-    return np.array(Image.open(io.BytesIO(base64.b64decode(scene["image"].partition(",")[2]))))
+    return np.array(Image.open(io.BytesIO(base64.b64decode(scene["image"]))))
 
 
 def test_an_env_made_without_a_render_mode_is_drawn_with_its_mission():

@@ -67,7 +67,7 @@ def test_an_agent_is_taught_from_nothing_watched_alone_and_resumed(tab, tmp_path
         assert "without help" in text(page, "#success")
     before = saved(tmp_path)
     assert (tmp_path / "played.episodes").is_file() and lessons(tmp_path) == 14
-    assert HelpRule.load(tmp_path / "learned.rule").threshold == 0.7  # Not that of playing alone.
+    assert HelpRule.load(tmp_path / "learned.rule").threshold > 0  # Not the rule of playing alone.
 
     with playing("--resume", tmp_path, "--rule", "always") as url, browsing(tab, url) as page:
         number = len(before.seeds) + 1

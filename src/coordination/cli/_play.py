@@ -23,6 +23,9 @@ from coordination.rules import ExactStall
 _STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 # Grids give a frame rate of up to this, only so that a video of them can be followed.
 _FASTEST_GRID = 10
+# With less, an apprentice's first few lessons can make it so sure that it never learns more.
+_SURE = 0.93
+_STUCK_STEPS = 4
 # These options are for one sitting. `--resume` brings back the others.
 _NOT_RESUMED = ("resume", "out", "seeds", "port", "browser")
 
@@ -68,7 +71,9 @@ def _options_to_save(given: dict[str, Any]) -> dict[str, Any]:
 
 def _unsure_or_stuck() -> HelpRule:
     """The learning rule would try whole episodes without asking, which wastes a teacher's time."""
-    return HelpRule.any_of(HelpRule("confidence", 0.7), HelpRule(ExactStall(), -3.5))
+    return HelpRule.any_of(
+        HelpRule("confidence", _SURE), HelpRule(ExactStall(), 0.5 - _STUCK_STEPS)
+    )
 
 
 def _apprentice(novice: Any, folder: Folder) -> Apprentice:

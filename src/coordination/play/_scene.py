@@ -43,10 +43,10 @@ def _is_picture(value: Any) -> bool:
 
 
 def _image(picture: np.ndarray, quick: bool) -> dict[str, str]:
-    image, buffer = Image.fromarray(np.squeeze(picture).astype(np.uint8)), io.BytesIO()
+    image, buffer = Image.fromarray(np.squeeze(picture).astype(np.uint8, copy=False)), io.BytesIO()
     kind = "jpeg" if quick and image.width * image.height > _MOST_QUICK_PIXELS else "png"
     image.convert("RGB").save(buffer, kind, compress_level=1, quality=90, subsampling=0)
-    return {"image": f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"}
+    return {"image": base64.b64encode(buffer.getvalue()).decode()}
 
 
 def _text(value: Any) -> str:

@@ -1,6 +1,7 @@
 """The local server behind the page. It knows nothing of what the page shows."""
 
 import asyncio
+import json
 import secrets
 import socket
 import threading
@@ -13,7 +14,7 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Mount, Route
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coordination.play._session import Refused, Session
 
@@ -21,6 +22,10 @@ _LOOPBACK = "127.0.0.1"
 _PAGE = Path(__file__).with_name("page")
 # Not the host's table of types: Windows may list .js as plain text, which browsers refuse to run.
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_JSON = [(b"content-type", b"application/json")]
+# A request for each frame would take as long as drawing it. With many more than this, a page on a
+# slow connection would fall ever further behind.
+_STATES_A_REPLY = 10
 _HEADERS = [
     (b"content-security-policy", b"default-src 'self'; img-src data:; frame-ancestors 'none'"),
     (b"x-content-type-options", b"nosniff"),
@@ -99,7 +104,8 @@ class Server:
         app = self._app if refusal is None else PlainTextResponse(refusal, status_code=403)
         await app(scope, receive, send_with_headers)
 
-    async def _get_state(self, request: Request) -> Response:
+    async def _get_state(self, request: Request) -> ASGIApp:
+        """The next state as a line of JSON, or in real time the next few, each as it comes."""
         page, seen = (request.query_params.get(key, "") for key in ("page", "seen"))
 
         async def notice_leaving() -> None:
@@ -107,11 +113,24 @@ class Server:
                 pass
             self._session.leave(page)
 
-        watcher = asyncio.create_task(notice_leaving())
-        try:
-            return JSONResponse(await run_in_threadpool(self._session.state, page, seen))
-        finally:
-            watcher.cancel()
+        async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+            last, watcher = seen, asyncio.create_task(notice_leaving())
+            try:
+                await send({"type": "http.response.start", "status": 200, "headers": _JSON})
+                for _ in range(_STATES_A_REPLY if self._session.real_time else 1):
+                    state = await run_in_threadpool(self._session.state, page, last)
+                    line = json.dumps(state, allow_nan=False).encode() + b"\n"
+                    await send({"type": "http.response.body", "body": line, "more_body": True})
+                    if watcher.done():  # It may have left before the session heard of this poll.
+                        self._session.leave(page)
+                    if watcher.done() or state["closed"] or str(state["version"]) == last:
+                        break
+                    last = str(state["version"])
+            finally:
+                watcher.cancel()
+            await send({"type": "http.response.body"})
+
+        return respond
 
     async def _post_command(self, request: Request) -> Response:
         page = request.query_params.get("page", "")

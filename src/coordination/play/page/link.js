@@ -12,19 +12,31 @@ let lastCommand = Promise.resolve();
 
 export const isLive = () => connected && !state.closed;
 
+// Gives each state of the program's reply, but only the last of those that arrive together.
+async function* nextStates() {
+  const response = await fetch(`state?page=${PAGE}&seen=${connected ? (state.version ?? "") : ""}`);
+  if (!response.ok) throw Error(response.statusText);
+  const [reader, decoder] = [response.body.getReader(), new TextDecoder()];
+  for (let rest = "", part; !(part = await reader.read()).done; ) {
+    const lines = (rest + decoder.decode(part.value)).split("\n");
+    rest = lines.pop();
+    if (lines.length) yield JSON.parse(lines.at(-1));
+  }
+}
+
 export async function follow(onChange) {
   while (!state.closed) {
-    const wasConnected = connected;
     try {
-      const response = await fetch(`state?page=${PAGE}&seen=${connected ? (state.version ?? "") : ""}`);
-      state = await response.json();
-      receivedAt = performance.now();
-      connected = true;
+      for await (state of nextStates()) {
+        const hasReconnected = !connected;
+        [connected, receivedAt] = [true, performance.now()];
+        queueMicrotask(() => onChange(hasReconnected)); // An error in it is no lost connection.
+      }
     } catch {
       connected = false;
+      onChange(false);
+      await new Promise((resume) => setTimeout(resume, 1000));
     }
-    onChange(connected && !wasConnected);
-    if (!connected) await new Promise((resume) => setTimeout(resume, 1000));
   }
 }
 

@@ -10,7 +10,10 @@ const RECENT_EPISODES = 10;
 let builtControls = "";
 let filledTurn = null;
 let lastRequestAt = -Infinity;
-let chartTimer = null;
+let shownFrame = null;
+let isDecoding = false;
+let renderTimer = null;
+let renderedMode = null;
 let countdownTimer = null;
 // The last decision, whose score and threshold stay in the chart when the episode has ended.
 let shownScore = {};
@@ -172,13 +175,10 @@ function renderTotals() {
   write($("net"), figure(totals.env_return === null ? null : totals.env_return - totals.cost));
   for (const actor of ["answered", "declined", "expired", "took_over"]) write($(`${actor}-count`), totals[actor]);
   write($("novice-count"), totals.steps - totals.requests - totals.took_over);
-  // Drawing at every frame would slow real time down.
-  if (state.real_time) chartTimer ??= setTimeout(renderCharts, 200);
-  else renderCharts();
+  renderCharts();
 }
 
 function renderCharts() {
-  chartTimer = null;
   const { totals, decision, trace, episodes, phase } = state;
   const points = decision ? [...trace, [decision.confidence, "now"]] : trace;
   const hasConfidence = points.some(([value]) => value !== null);
@@ -200,11 +200,32 @@ function renderCharts() {
   drawEpisodes($("episodes"), episodes, ["ended", "discarded"].includes(phase) ? null : totals);
 }
 
+// One frame is decoded at a time, so a slow machine skips frames and does not fall behind.
+async function showFrame() {
+  const { image } = state.scene;
+  if (isDecoding || !image || image === shownFrame) return;
+  [isDecoding, shownFrame] = [true, image];
+  const canvas = $("frame");
+  try {
+    const text = atob(image);
+    const bytes = new Uint8Array(text.length);
+    for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
+    const bitmap = await createImageBitmap(new Blob([bytes]));
+    const { width, height } = bitmap;
+    if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
+    canvas.classList.toggle("small", height < (state.real_time ? 256 : 128));
+    canvas.getContext("2d", { alpha: false }).drawImage(bitmap, 0, 0);
+    bitmap.close();
+  } finally {
+    isDecoding = false;
+  }
+  showFrame();
+}
+
 function renderScene() {
   const { image, text } = state.scene;
   write($("title"), state.title);
   $("frame").hidden = !image;
-  if (image && $("frame").src !== image) $("frame").src = image;
   $("text").hidden = text === undefined;
   write($("text"), text ?? "");
 }
@@ -219,7 +240,9 @@ function renderCountdown() {
   if (running && !state.paused) countdownTimer = setTimeout(renderCountdown, 50);
 }
 
-function render(hasReconnected) {
+function render() {
+  clearTimeout(renderTimer);
+  renderTimer = null;
   const [mode, headline, reason] = status();
   document.body.dataset.mode = mode;
   document.body.dataset.turn = state.turn ?? "";
@@ -234,9 +257,17 @@ function render(hasReconnected) {
   }
   renderTools();
   renderCountdown();
+}
+
+function onState(hasReconnected) {
+  if (state.scene) showFrame();
+  // In real time, only the frame and a change of mode are shown at once.
+  const mode = JSON.stringify([status()[0], state.paused, state.driving, state.alone, state.last_kept, state.pace]);
+  if (state.real_time && !state.paused && mode === renderedMode) renderTimer ??= setTimeout(render, 250);
+  else render();
+  renderedMode = mode;
   if (hasReconnected) onReconnect();
 }
 
-$("frame").onload = () => $("frame").classList.toggle("small", $("frame").naturalHeight < (state.real_time ? 256 : 128));
-window.onresize = () => render(false);
-follow(render);
+window.onresize = render;
+follow(onState);
