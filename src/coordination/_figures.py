@@ -81,7 +81,7 @@ def teaching_figure(curve: Sequence[Any], rounds: Sequence[Any], test: Any) -> F
             axes.plot(test.expert_calls, getattr(test, name), "k*", ms=13, label="as chosen")
         axes.set(xlabel="expert calls paid for", ylabel=label)
         tidy(axes)
-    left.legend(frameon=False)
+    figure.legend(*left.get_legend_handles_labels(), loc="outside right upper", frameon=False)
     return figure
 
 

@@ -3,3 +3,5 @@
 from coordination.teaching._dagger import dagger
 from coordination.teaching._result import Measurement, Teaching
 from coordination.teaching._teach import teach
+
+__all__ = ["Measurement", "dagger"]
