@@ -37,7 +37,7 @@ from coordination.rollouts import env_maker
 GRID = "MiniGrid-LavaGapS7-v0"
 GAMES = ("LunarLander-v3", "ALE/Breakout-v5")
 # Teaching takes its levels from under 2**30, so these are fresh.
-FRESH_SEEDS = range(2**31, 2**31 + 200)
+FRESH_SEEDS = range(2**31, 2**31 + 100)
 GRID_KEYS = ("ArrowLeft", "ArrowRight", "ArrowUp", "u", "d", " ", "1")
 PIPES: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
 WAIT = """(async () => {
@@ -247,7 +247,7 @@ def main() -> None:
     parser.add_argument("measure", choices=("teach", "frames", "memory"))
     parser.add_argument("--novice", type=Path, help="Without it, teach from nothing.")
     parser.add_argument("--answers", type=int, default=200, help="The most that teach gives.")
-    parser.add_argument("--episodes", type=int, default=60, help="The most that teach plays.")
+    parser.add_argument("--episodes", type=int, default=40, help="The most that teach plays.")
     parser.add_argument("--runs", type=int, default=3, help="Of teach.")
     parser.add_argument("--envs", nargs="+", default=GAMES)
     parser.add_argument("--seconds", type=float, default=60, help="Of frames, for each env.")

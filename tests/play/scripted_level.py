@@ -5,6 +5,8 @@ import time
 import gymnasium as gym
 import numpy as np
 
+from coordination.policies import Prediction
+
 LEFT, RIGHT, FORWARD, DONE = 0, 1, 2, 6
 PROPOSALS = [FORWARD, LEFT, LEFT, LEFT, FORWARD, RIGHT, DONE, RIGHT, FORWARD]
 FIRST_SURE_STEP = 5
@@ -41,3 +43,18 @@ def make_fragile():
     """It crashes on a left turn."""
     env = make()
     return gym.wrappers.TransformAction(env, lambda action: action + 0 // int(action), None)
+
+
+class Masked(gym.Wrapper):
+    def __init__(self):
+        super().__init__(make())
+
+    def action_masks(self):
+        return np.arange(7) == RIGHT
+
+
+class Indifferent:
+    needs_action_masks = True
+
+    def predict_batch(self, observations, context):
+        return Prediction(logits=np.where(context.action_masks, 0.0, -np.inf))

@@ -124,8 +124,9 @@ def test_every_quick_click_and_key_is_a_step_however_slow_the_env(tab, tmp_path)
 
 def test_keys_beyond_the_episodes_end_are_refused_in_words(tab, tmp_path):
     slow = ["play.scripted_level:make_slow", *SCRIPTED[1:], "--rule", "always", "--pace", 64]
-    with page_of(tab, tmp_path, *slow) as page:
+    with page_of(tab, tmp_path, *slow, "--success-return", 0.99) as page:
         at_step(page, 1)
+        assert not re.search("random|inf", text(page, "#reason"))
         # In one go, so that all are typed before the episode ends.
         page.evaluate(
             "keys => keys.forEach(key => document.body.dispatchEvent("
@@ -134,7 +135,8 @@ def test_keys_beyond_the_episodes_end_are_refused_in_words(tab, tmp_path):
         )
         expect(page.locator("#notice")).to_have_text("Not taken (left, right): that step is over.")
         at_step(page, 1, episode=2)
-    assert len(saved(tmp_path)) == 7
+        assert text(page, "#success") == "0% success in the last 1"  # Its return is 0.96.
+    assert len(saved(tmp_path)) == 7 and saved(tmp_path).successes.tolist() == [False]
 
 
 def test_a_held_enter_sends_the_persons_value_at_every_step(tab, tmp_path):
@@ -276,10 +278,6 @@ def wait_for_steps(page, values):
     until(page, f"state.turns > {shown['turns'] + 1}")
 
 
-def plug_in_the_gamepad(page):
-    page.evaluate("dispatchEvent(new Event('gamepadconnected'))")
-
-
 def persons_actions(out):
     """Those that they took, without repeats, and None for each time that they let go."""
     episodes = saved(out)
@@ -337,7 +335,6 @@ def test_keys_and_a_gamepad_spell_a_joysticks_actions(tab, tmp_path):
         hold(page, [0], "Shift")
         page.keyboard.up("Shift")
         wait_for_steps(page, None)
-        plug_in_the_gamepad(page)
         page.evaluate("pad.axes = [-1, -1, 0, 0]; pad.buttons[0] = {pressed: true}")
         wait_for_steps(page, [5])
     assert persons_actions(tmp_path) == [2, 4, 5, None, 0, None, 5]
@@ -354,7 +351,6 @@ def test_keys_and_a_stick_are_the_axes_of_a_box(tab, tmp_path, monkeypatch):
         wait_for_steps(page, [0, 3])
         page.keyboard.up("ArrowUp")
         wait_for_steps(page, None)
-        plug_in_the_gamepad(page)
         page.evaluate("pad.axes = [0.6, 1, 0, 0]")  # Half of the way beyond its dead zone.
         wait_for_steps(page, [1, -1])
         page.evaluate("pad.axes = [0.1, -0.15, 0, 0]")  # A stick never rests exactly at 0.

@@ -127,12 +127,15 @@ def test_a_rule_still_asks_after_episodes_that_the_person_played(tab, tmp_path):
     options = "play.scripted_level:make", "--novice", "play.scripted_level:at_random", "--pace", 64
     with page_of(tab, tmp_path / "first", *options) as page:
         at_step(page, 1)
+        assert "has not learned yet" in text(page, "#reason")
+        assert text(page, "#confidence-now") == "max_prob 0.143"  # Not the rule's own score.
         click(page, "Take over")
         for episode in range(1, 11):
             walk_to_the_goal(page, episode)
     assert saved(tmp_path / "first").successes.tolist() == [True] * 10
 
     rule = tmp_path / "first" / "learned.rule"
+    assert HelpRule.load(rule).conditions[0].score.experience.episodes == 10
     with page_of(tab, tmp_path / "second", *options, "--rule", rule) as page:
         until(page, "state.turn")
         type_keys(page, "t")
@@ -227,3 +230,10 @@ def test_a_saved_play_goes_on_even_with_only_a_recording(tab, tmp_path, has_note
         until(page, "state.totals.steps")
     assert Episodes.load(EXAMPLE / "played.episodes").actions.tolist() == [0, 1, 1]
     assert saved(tmp_path).actions.tolist() == [0, 1, 1, 2] and saved(tmp_path).seeds == [0, 1]
+
+
+def test_a_novice_that_needs_masks_is_given_the_envs(tab, tmp_path):
+    options = "play.scripted_level:Masked", "--novice", "play.scripted_level:Indifferent", "--teach"
+    with page_of(tab, tmp_path, *options, "--rule", "never", "--pace", 64) as page:
+        until(page, "state.totals.steps > 10")
+    assert set(saved(tmp_path).actions.tolist()) == {RIGHT}

@@ -3,6 +3,7 @@
 import itertools
 import json
 import shutil
+import uuid
 import zipfile
 from contextlib import suppress
 from dataclasses import replace
@@ -141,11 +142,15 @@ class Folder:
             That folder.
         """
         if self.episodes.is_file():
-            folder = self.path / "pieces"
+            folder = self._spare_name()
             folder.mkdir()
             self.episodes.rename(folder / "earlier.episodes")
             folder.rename(self.episodes)
         return self.episodes
+
+    def _spare_name(self) -> Path:
+        """A new one each time, so that what a crash leaves behind is never in the way."""
+        return self.path / f"moving-{uuid.uuid4().hex[:8]}"
 
     def _join_pieces(self) -> None:
         if not self.episodes.is_dir():
@@ -154,7 +159,7 @@ class Folder:
         if not size:
             shutil.rmtree(self.episodes)
         elif size <= _MOST_JOINED_BYTES:
-            joined, pieces = self.path / "joined", self.path / "pieces"
+            joined, pieces = self._spare_name(), self._spare_name()
             replace(Episodes.load(self.episodes), env_spec=self._env_spec).save(joined)
             self.episodes.rename(pieces)
             joined.rename(self.episodes)

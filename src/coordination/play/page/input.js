@@ -77,7 +77,9 @@ let sent = "null";
 function depths() {
   const down = new Map([...held.values()].map((input) => [input, 1]));
   for (const pad of navigator.getGamepads?.() ?? []) {
-    pad?.axes.slice(0, STICKS.length).forEach((tilt, axis) => {
+    // An unknown pad may have triggers among its later axes, and those rest at -1.
+    const axes = pad?.mapping === "" || state.controls.buttons.length ? 2 : STICKS.length;
+    pad?.axes.slice(0, axes).forEach((tilt, axis) => {
       const depth = Math.round((100 * (Math.abs(tilt) - DEAD_ZONE)) / (1 - DEAD_ZONE)) / 100;
       if (depth > 0) down.set(STICKS[axis][+(tilt > 0)], depth);
     });
@@ -137,9 +139,10 @@ function release(source) {
 
 // A stick has no events, so it is polled. Its next position can wait until the last one has arrived.
 let padTimer = null;
-addEventListener("gamepadconnected", () => {
-  padTimer ??= setInterval(() => state.real_time && isLive() && !pending && sendHeld(), 8);
-});
+export function pollGamepads() {
+  padTimer ??= setInterval(() => isLive() && !pending && sendHeld(), 8);
+}
+
 addEventListener("keyup", (event) => release(event.code));
 for (const name of ["pointerup", "pointercancel"]) addEventListener(name, (event) => release(event.pointerId));
 addEventListener("blur", () => {
@@ -151,6 +154,7 @@ document.addEventListener("visibilitychange", () => document.hidden && state.rea
 
 export function bindAction(button) {
   button.onpointerdown = (event) => state.real_time && event.button === 0 && hold(event.pointerId, button);
+  button.oncontextmenu = () => !state.real_time; // A long touch would open a menu.
   button.onclick = (event) => {
     event.preventDefault();
     if (!state.real_time) return press(button);

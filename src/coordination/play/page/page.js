@@ -1,7 +1,7 @@
 // Showing the state. Text from the env only ever goes into textContent.
 
 import { drawConfidence, drawEpisodes, drawSteps, figure } from "./charts.js";
-import { $, bindAction, isOpen, onReconnect, restOf } from "./input.js";
+import { $, bindAction, isOpen, onReconnect, pollGamepads, restOf } from "./input.js";
 import { connected, follow, isLive, receivedAt, state } from "./link.js";
 
 const KEY_LABELS = { ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑", ArrowDown: "↓", " ": "Space" };
@@ -261,6 +261,7 @@ function render() {
 
 function onState(hasReconnected) {
   if (state.scene) showFrame();
+  if (state.real_time) pollGamepads();
   // In real time, only the frame and a change of mode are shown at once.
   const mode = JSON.stringify([status()[0], state.paused, state.driving, state.alone, state.last_kept, state.pace]);
   if (state.real_time && !state.paused && mode === renderedMode) renderTimer ??= setTimeout(render, 250);
