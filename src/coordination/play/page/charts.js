@@ -45,7 +45,7 @@ export function drawConfidence(svg, points, threshold, isChance) {
   if (threshold !== null) {
     const [x1, x2] = [MARGIN.left, svg.clientWidth - MARGIN.right];
     add(svg, "line", { class: "threshold", x1, x2, y1: y(threshold), y2: y(threshold) });
-    add(svg, "text", { x: x2, y: y(threshold) - 3, "text-anchor": "end" }, `asks under ${figure(threshold)}`);
+    add(svg, "text", { x: x2, y: y(threshold) + (y(threshold) < 2 * MARGIN.top ? 13 : -3), "text-anchor": "end" }, `asks under ${figure(threshold)}`);
   }
   const dots = points.flatMap(([value, actor], index) => (value === null ? [] : [[x(index), y(value), actor]]));
   add(svg, "polyline", { class: "line", points: dots.map(([cx, cy]) => `${cx},${cy}`).join(" ") });

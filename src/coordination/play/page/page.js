@@ -56,7 +56,7 @@ function status() {
   // In real time a request lasts one frame, which is too short to read.
   if (phase === "asking") lastRequestAt = performance.now();
   if (phase === "asking" || (live && performance.now() - lastRequestAt < 500)) {
-    const why = decision?.reason ? `Why: ${decision.reason}.` : "";
+    const why = decision?.reason ? `Why: ${decision.reason.replaceAll(" < ", "\u00a0<\u00a0")}.` : "";
     return ["asking", "The novice asks for help", live ? "Hold a key to answer. Until then it acts itself." : why];
   }
   const offer = live ? "Hold a key to take over." : "Take over whenever you like.";
