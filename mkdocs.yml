@@ -1,37 +1,73 @@
 site_name: coordination
 site_description: Let a novice policy ask an expert for help in any Gymnasium environment.
 strict: true
-use_directory_urls: false
 nav:
-  - choosing.md
-  - rules.md
-  - calibration.md
-  - learning.md
-  - deploying.md
-  - recording.md
-  - experts.md
-  - policies.md
-  - simulators.md
-  - training.md
-  - metrics.md
-  - minigrid.md
-  - command-line.md
-  - benchmark.md
-  - measures.md
-  - baselines.md
-  - results.md
-  - speed.md
-  - api.md
-  - formats.md
-  - architecture.md
+  - Home: index.md
+  - Start:
+      - tutorial.md
+      - concepts.md
+      - choosing.md
+      - advice.md
+  - Bring your agents:
+      - policies.md
+      - experts.md
+      - simulators.md
+      - minigrid.md
+  - Decide when to ask:
+      - rules.md
+      - calibration.md
+      - learning.md
+      - metrics.md
+  - Teach the novice:
+      - teaching.md
+      - play.md
+      - training.md
+  - Go live:
+      - deploying.md
+      - recording.md
+  - Compare methods:
+      - benchmark.md
+      - measures.md
+      - baselines.md
+      - results.md
+      - speed.md
+  - Look up:
+      - command-line.md
+      - Reference:
+          - api.md
+          - reference/wrappers.md
+          - reference/rules.md
+          - reference/core.md
+          - reference/experts.md
+          - reference/rollouts.md
+          - reference/calibration.md
+          - reference/teaching.md
+          - reference/diagnostics.md
+          - coordination.policies: reference/policies.md
+          - coordination.training: reference/training.md
+          - coordination.scores: reference/scores.md
+          - coordination.metrics: reference/metrics.md
+          - coordination.minigrid: reference/minigrid.md
+          - coordination.benchmark: reference/benchmark.md
+      - formats.md
+      - architecture.md
 theme:
-  name: readthedocs
-  highlightjs: false
+  name: material
+  font: false  # The site loads nothing from the network.
+  palette: {primary: teal, accent: teal}
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+extra_css: [assets/manual.css]
+extra:
+  polyfills: [assets/iframe-worker.js]
 markdown_extensions:
   - tables
   - toc: {permalink: true}
+  - pymdownx.highlight
+  - pymdownx.superfences
 plugins:
-  - search
+  - offline
+  - search:
+      separator: '[\s\-,:=()\[\]"`/]+|\.(?!\d)'
   - mkdocstrings:
       handlers:
         python:
@@ -46,7 +82,7 @@ plugins:
             members_order: source
             merge_init_into_class: true
             separate_signature: true
-            show_if_no_docstring: true
+            show_bases: false
+            show_root_full_path: false
             show_root_heading: true
-            show_signature_annotations: true
             show_source: false

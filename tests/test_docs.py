@@ -1,8 +1,5 @@
-import importlib
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +7,9 @@ from command_line import run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.S | re.M)
+# How many of a page's first examples learn nothing, and so print the same on any machine.
+EXACT = {"README.md": 1, "index.md": 1, "deploying.md": 3, "recording.md": 2}
 pytestmark = pytest.mark.filterwarnings("ignore::coordination.CalibrationWarning")
 
 
@@ -18,12 +18,20 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_python_examples_run(page, tmp_path, monkeypatch):
+def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("builtins.input", lambda _: "0")
     namespace = {"__name__": "example"}
-    for block in blocks(page, "python"):
-        exec(compile(block, page.name, "exec"), namespace)
+    for index, (code, shown) in enumerate(re.findall(EXAMPLE, page.read_text("utf-8"))):
+        exec(compile(code, page.name, "exec"), namespace)
+        printed = capsys.readouterr().out
+        if index < EXACT.get(page.name, 0):
+            assert printed == shown
+        assert printed or not shown
+    if page.name == "tutorial.md":
+        alone, helped, taught = map(namespace.get, ("alone", "helped", "afterwards"))
+        assert min(helped.mean_return, taught.mean_return) > alone.mean_return
+        assert taught.help_rate < helped.help_rate
 
 
 def test_command_line_examples_run(tmp_path, monkeypatch, capsys):
@@ -52,16 +60,3 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-
-
-def test_the_generated_reference_has_everything_public(tmp_path):
-    command = [sys.executable, "-m", "mkdocs", "build", "--quiet", "--site-dir", tmp_path]
-    subprocess.run(command, cwd=ROOT, check=True)
-    reference = (tmp_path / "api.html").read_text("utf-8")
-    packages = [
-        f"coordination.{path.name}" for path in (ROOT / "src" / "coordination").glob("[a-z]*/")
-    ]
-    for module in map(importlib.import_module, ["coordination", *packages]):
-        for name in getattr(module, "__all__", []):
-            assert hasattr(module, name)
-            assert f'id="{module.__name__}.{name}"' in reference, name

@@ -18,7 +18,7 @@ from coordination.core import Coordinator, Episode, Episodes
 from coordination.diagnostics import Diagnosis, ScoreDiagnosis, diagnose
 from coordination.experts import Answer, CachedExpert, Decision, ExpertWarning
 from coordination.policies import Proposal
-from coordination.rollouts import Evaluation, Pool, RunawayWarning, evaluate, explore
+from coordination.rollouts import Evaluation, Pool, RunawayWarning, RunOptions, evaluate, explore
 from coordination.rules import AutoSettings, Condition, HelpRule, Score, StepBatch, fit_score
 from coordination.teaching import Teaching, teach
 from coordination.wrappers import (
@@ -59,6 +59,7 @@ __all__ = [
     "Pool",
     "Proposal",
     "RandomActionNoise",
+    "RunOptions",
     "RunawayWarning",
     "Score",
     "ScoreDiagnosis",

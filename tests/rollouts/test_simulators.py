@@ -194,7 +194,8 @@ def test_one_seed_is_one_episode_in_a_vector_env(kind):
         evaluate(make, *agents, RULES[2], seeds=seeds, record=True).episodes
         for make in (VECTORS[kind], pole)
     )
-    np.testing.assert_equal(vars(vector), vars(single))
+    unseen = {"env_spec": None} if kind.startswith("async") else {}  # It is in another process.
+    np.testing.assert_equal(vars(vector), vars(single) | unseen)
     pools = (explore(make, agents[0], seeds=seeds) for make in (VECTORS[kind], pole))
     np.testing.assert_equal(*map(vars, pools))
 

@@ -9,6 +9,7 @@ from minigrid.wrappers import FullyObsWrapper
 from coordination.minigrid._observations import is_minigrid
 
 RECIPE_ENVS = 32
+"""How many envs `ppo_recipe` is made for."""
 
 
 def ppo_recipe(observation_space: spaces.Space) -> dict[str, Any]:

@@ -84,7 +84,11 @@ class StepBatch:
         return self.distribution()
 
     def distribution(self) -> np.ndarray:
-        """The same as a new array."""
+        """Compute `probabilities` afresh.
+
+        Returns:
+            An array that you may edit.
+        """
         return self.actions.distribution(self.prediction, self._softmaxes)
 
     @cached_property

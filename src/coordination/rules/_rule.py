@@ -32,8 +32,8 @@ class HelpRule:
             finishes the episode.
         min_expert_steps: The expert acts at least this long once asked; inf is to the end.
         hand_back_threshold: Takes the threshold's place while the expert is acting.
-        tie_threshold: With `tie_share`: takes the threshold's place on that share of steps,
-            chosen at random. This splits a group of tied scores.
+        tie_threshold: Takes the threshold's place on some steps, to split a group of tied scores.
+        tie_share: The share of steps, chosen at random, on which `tie_threshold` does so.
         target_help_rate: Move the threshold online to hold this rate. An episode then depends
             on those before it.
         deterministic: Whether the novice acts greedily. By default, as its policy does.
