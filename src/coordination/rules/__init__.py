@@ -20,7 +20,6 @@ from coordination.rules._score import (
     labels_of,
     reads_state_alone,
     replay,
-    run_score,
 )
 from coordination.rules._tuner import Tuner
 from coordination.rules.builtin import (
@@ -29,11 +28,9 @@ from coordination.rules.builtin import (
     GATE_LAYERS,
     Disagreement,
     ExactStall,
-    Gain,
     Gate,
     Hazard,
     Learning,
-    function_name,
     gate_inputs,
     is_detector,
 )
