@@ -35,7 +35,10 @@ from coordination.minigrid import PlannerExpert
 from coordination.rollouts import env_maker
 
 GRID = "MiniGrid-LavaGapS7-v0"
-GAMES = ("LunarLander-v3", "ALE/Breakout-v5")
+GAME_KEYS = {
+    "LunarLander-v3": ("ArrowLeft", "ArrowRight", "ArrowUp"),
+    "ALE/Breakout-v5": ("ArrowLeft", "ArrowRight", " "),
+}
 # Teaching takes its levels from under 2**30, so these are fresh.
 FRESH_SEEDS = range(2**31, 2**31 + 100)
 GRID_KEYS = ("ArrowLeft", "ArrowRight", "ArrowUp", "u", "d", " ", "1")
@@ -190,8 +193,8 @@ def teach(folder: Path, novice_path: Path | None, answers: int, episodes: int) -
     )
 
 
-def press_now_and_then(play: Play) -> None:
-    play.page.hold(random.choice(["ArrowLeft", "ArrowRight"]), random.uniform(0.2, 0.4))
+def press_now_and_then(play: Play, env: str) -> None:
+    play.page.hold(random.choice(GAME_KEYS[env]), random.uniform(0.2, 0.4))
     time.sleep(random.uniform(0.15, 0.25))
 
 
@@ -201,7 +204,7 @@ def frames(folder: Path, env: str, seconds: float) -> None:
         play.page.evaluate(WATCH)
         end = time.time() + seconds
         while time.time() < end:
-            press_now_and_then(play)
+            press_now_and_then(play, env)
         shown, pressed = map(np.array, play.page.evaluate("[shown, pressed]"))
     answered = Episodes.load(folder / "played.episodes").answered
     times = play.step_times()
@@ -231,9 +234,9 @@ def memory(folder: Path, env: str, steps: int) -> None:
     with playing(env, folder, "--pace", "200") as play:
         play.until("state.turn")
         while samples[-1][0] < steps:
-            press_now_and_then(play)
+            press_now_and_then(play, env)
             samples.append((len(play.step_times()), play.process.memory_info().rss / 1e6))
-        lessons = play.until("true")["taught"]
+    lessons = Apprentice.load(folder / "taught.apprentice").answers
     done, sizes = np.array(samples[1:]).T
     fifths = np.minimum(5 * done // steps, 4)
     medians = ", ".join(f"{np.median(sizes[fifths == each]):.0f}" for each in np.unique(fifths))
@@ -249,7 +252,7 @@ def main() -> None:
     parser.add_argument("--answers", type=int, default=200, help="The most that teach gives.")
     parser.add_argument("--episodes", type=int, default=40, help="The most that teach plays.")
     parser.add_argument("--runs", type=int, default=3, help="Of teach.")
-    parser.add_argument("--envs", nargs="+", default=GAMES)
+    parser.add_argument("--envs", nargs="+", choices=GAME_KEYS, default=GAME_KEYS)
     parser.add_argument("--seconds", type=float, default=60, help="Of frames, for each env.")
     parser.add_argument("--steps", type=int, default=20_000, help="Of memory, for each env.")
     given = parser.parse_args()

@@ -10,7 +10,7 @@ const RECENT_EPISODES = 10;
 let builtControls = "";
 let filledTurn = null;
 let lastRequestAt = -Infinity;
-let shownFrame = null;
+let drawnTurn = null;
 let isDecoding = false;
 let renderTimer = null;
 let renderedMode = null;
@@ -203,8 +203,8 @@ function renderCharts() {
 // One frame is decoded at a time, so a slow machine skips frames and does not fall behind.
 async function showFrame() {
   const { image } = state.scene;
-  if (isDecoding || !image || image === shownFrame) return;
-  [isDecoding, shownFrame] = [true, image];
+  if (isDecoding || !image || state.turns === drawnTurn) return;
+  [isDecoding, drawnTurn] = [true, state.turns];
   const canvas = $("frame");
   try {
     const text = atob(image);
