@@ -25,14 +25,14 @@ def wrapped(env):
 
 
 def microseconds_a_step(steps, *loops):
-    """The loops take short turns, so that all feel the same drift of the machine."""
+    """CPU time. The loops take short turns, so that all feel the same drift of the machine."""
     seconds = [0.0] * len(loops)
     for loop in loops:
         next(loop)  # The first step pays for imports.
     for _ in range(steps // TURN):
         for index, loop in enumerate(loops):
-            start = time.perf_counter()
+            start = time.process_time()
             for _ in range(TURN):
                 next(loop)
-            seconds[index] += time.perf_counter() - start
+            seconds[index] += time.process_time() - start
     return [1e6 * each / steps for each in seconds]
