@@ -77,7 +77,7 @@ def calibrate(
     hand_over_after: Annotated[
         int | None, o.whole("Sightings of one observation before the expert finishes.")
     ] = None,
-    min_expert_steps: Annotated[int, o.whole("Expert steps for each request.")] = 1,
+    min_expert_steps: Annotated[int, o.whole("The fewest expert steps, once asked.")] = 1,
     help_rate: Annotated[float | None, o.real("Meet this rate instead of a cost.")] = None,
     min_success: Annotated[float | None, o.real("Certify this success rate.")] = None,
     confidence: Annotated[float, o.real("Of the certificate.")] = 0.95,

@@ -26,9 +26,7 @@ def _no_answer(observation: Any) -> None:
 def evaluate(
     setup: o.Setup,
     env: o.Env,
-    rule: Annotated[
-        str, Option(help="The file that `calibrate` saved, never, always or learning.")
-    ],
+    rule: Annotated[str, Option(help="A saved rule's file, or 'never', 'always' or 'learning'.")],
     novice: Annotated[
         list[str] | None, Option(help=o.NOVICE_HELP, show_default="none, with --apprentice")
     ] = None,

@@ -53,7 +53,7 @@ Env = Annotated[str, Argument(help=ENV_HELP)]
 Novice = Annotated[list[str], Option(help=NOVICE_HELP)]
 Expert = Annotated[str, Option(help=EXPERT_HELP)]
 Seeds = Annotated[str, Option(help="One for each episode: START:STOP (without STOP), or 3,5,8.")]
-Cost = Annotated[float, real("Subtracted for each step that the expert takes.")]
+Cost = Annotated[float, real("Subtracted from the reward for each request.")]
 SwitchCost = Annotated[float, real("Subtracted each time control changes hands.")]
 SuccessReturn = Annotated[
     float | None, real("The least return that counts as a success.", show_default="above 0")

@@ -101,7 +101,8 @@ class Episodes:
         return len(self.steps)
 
     def __repr__(self) -> str:
-        return f"<Episodes: {len(self)} steps of {len(self.seeds)} episodes>"
+        count = len(self.seeds)
+        return f"<Episodes: {len(self)} steps of {count} episode{'s' * (count != 1)}>"
 
     @property
     def taken_over(self) -> np.ndarray:

@@ -31,7 +31,11 @@ _RUNAWAY_SHARE = 0.05
 
 
 class RunawayWarning(UserWarning):
-    """Control keeps changing hands, at a cost that the episodes do not repay."""
+    """Control keeps changing hands, at a cost that the episodes do not repay.
+
+    `evaluate` warns if 5% of the episodes had at least 30 requests and 10 switches, and either
+    paid more than their return or timed out with none.
+    """
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -1,4 +1,4 @@
-"""The options that `explore`, `calibrate`, `evaluate` and `diagnose` share."""
+"""The options that `explore`, `calibrate`, `teach`, `evaluate` and `diagnose` share."""
 
 from typing import TypedDict
 
