@@ -101,7 +101,10 @@ def test_the_site(site, chromium):
         page.goto((site / "index.html").as_uri())
         home = page.locator("article").inner_text()
         assert all(words in home for words in ("novice", "pip install", "HelpRequestWrapper("))
-        for query, found in ("knn:observation", "reference/rules.html"), ("calibrate", "calibration.html"):
+        for query, found in (
+            ("knn:observation", "reference/rules.html"),
+            ("calibrate", "calibration.html"),
+        ):
             page.get_by_role("textbox", name="Search").fill("")
             page.get_by_role("textbox", name="Search").press_sequentially(query)
             page.locator(f'.md-search-result__link[href*="{found}"]').first.wait_for()
