@@ -362,3 +362,47 @@ def test_bad_input_is_refused_before_the_expert_is_called(taught, tmp_path):
     with pytest.raises(ValueError, match="damaged"):
         Apprentice.load(path, stubborn)
     assert teacher.calls == 0
+
+
+def served(coordinator, seeds, between_calls):
+    """The executed actions and their reasons. Each call goes to `between_calls(episode)`."""
+    steps, env = [], sides()
+    for seed in seeds:
+        observation, episode = env.reset(seed=seed)[0], coordinator.begin(seed)
+        while not episode.ended:
+            episode = between_calls(episode)
+            decision = episode.decide(observation)
+            episode, answer = between_calls(episode), env.right if decision.ask else None
+            observation, reward, ended, *_ = env.step(
+                env.right if decision.ask else decision.proposal
+            )
+            info = episode.commit(answer, reward=reward, terminated=ended)
+            steps.append((info["executed_action"], info["confidence"], info["help_reason"]))
+    return steps
+
+
+@pytest.mark.parametrize("rule", [UNSURE, HelpRule.learning()], ids=["plain", "learning"])
+def test_it_learns_the_same_from_decisions_that_were_saved_and_resumed(rule):
+    kept, moved = (Coordinator(Apprentice(stubborn), rule, PLANE, THREE) for _ in range(2))
+    steps = served(moved, range(3), lambda episode: moved.resume(episode.save()))
+    assert steps == served(kept, range(3), lambda episode: episode)
+    assert moved.novice.answers == moved.total_answers > 10
+
+
+def test_a_resumed_decision_stands_though_the_apprentice_now_asks_otherwise():
+    first = Coordinator(Apprentice(stubborn), HelpRule.learning(), PLANE, THREE)
+    served(first, [0], lambda episode: episode)  # In its second episode, it always asks.
+    episode = first.begin(1)
+    made = episode.decide([0.5, 0.5])
+    second = Coordinator(Apprentice(stubborn), first.rule, PLANE, THREE)
+    resumed = second.resume(episode.save())
+    assert second.threshold < resumed.decision.threshold == made.threshold
+    assert resumed.commit(2)["help_reason"] == made.reason == "the rule asks at every step"
+
+
+def test_a_learning_rules_episode_cannot_pass_between_an_apprentice_and_a_plain_novice():
+    novices = stubborn, Apprentice(stubborn)
+    both = [Coordinator(each, HelpRule.learning(), PLANE, THREE) for each in novices]
+    for source, target in (both, both[::-1]):
+        with pytest.raises(ValueError, match="another kind of novice"):
+            target.resume(source.begin().save())

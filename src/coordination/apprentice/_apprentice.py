@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -37,13 +36,6 @@ _ROWS_A_PASS = 256
 _SETTINGS = ("trust", "temperature", "learns", "cost", "is_set_aside")
 # However seldom the novice was right, a lesson needs this confidence to overrule it.
 _LEAST_EVIDENCE = 0.2
-
-
-@dataclass(kw_only=True)
-class _Prediction(Prediction):
-    """Keeps what the network was given, so that an answer to this step can be learned."""
-
-    inputs: Inputs
 
 
 class Apprentice:
@@ -344,7 +336,8 @@ class Apprentice:
         if self._actions is None:
             raise ValueError("The apprentice does not know the spaces yet. Call for_env(env).")
         own, inputs = self._read(observations, context)
-        prediction, lessons = _Prediction(**vars(own), inputs=inputs), self._lessons
+        prediction, lessons = copy.copy(own), self._lessons
+        prediction.notes = inputs.rows, inputs.widths
         if lessons is None:
             prediction.confidence = np.zeros(len(inputs.rows))
             return prediction

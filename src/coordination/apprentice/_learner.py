@@ -83,10 +83,11 @@ class Apprenticeship(Learner):
     def hear(self, feedback: Feedback) -> None:
         batch, answers = feedback.batch, []
         # A caller's own proposal takes the place of the whole prediction.
-        inputs: Any = getattr(batch.prediction, "inputs", None)
-        for row in np.flatnonzero(feedback.answered).tolist() if inputs is not None else ():
+        notes = batch.prediction.notes
+        for row in np.flatnonzero(feedback.answered).tolist() if notes is not None else ():
             code = action_codes(batch.actions, [feedback.actions[row]], ())[0]
-            own = Inputs(inputs.rows[row].copy(), inputs.widths)
+            own = Inputs(notes[0][row].copy(), notes[1])
+            self._apprentice._check_sizes(own)  # A resumed decision may be another novice's.
             place = feedback.episodes[row], int(batch.steps[row])
             # Only the first few are needed, and pictures are large.
             is_needed = self._apprentice._lacks_probes and len(self._waiting) < _MOST_SEEN

@@ -67,7 +67,8 @@ class Episode:
         Args:
             observation: One that fits the observation space. It may be nested lists, as from JSON.
             proposal: The action that will be executed without help, in place of the novice's. A
-                `Proposal` also brings a confidence, and the novice is then not run.
+                `Proposal` also brings a confidence, and the novice is then not run. So an
+                `Apprentice` learns nothing from that step.
             action_mask: True for each legal action.
 
         Returns:

@@ -44,6 +44,8 @@ def outline(driver: Driver) -> dict[str, str]:
     ]
     parts = {
         "rule": [conditions, astuple(rule.options)],
+        # An apprentice puts its own scores in the place of a learning rule's.
+        "kind of novice": [each.score.name for each in driver.team.table.rules[0].conditions],
         "observation space": encode_space(driver.env.observation_space),
         "action space": encode_space(driver.env.action_space),
     }
@@ -71,13 +73,15 @@ def to_bytes(
         stored["decision"] = {
             "observation": decisions.observations.rows[0],
             "masks": decisions.masks,
-            "prediction": prediction.arrays() | {"squashed": bool(prediction.squashed)},
+            "prediction": prediction.arrays()
+            | {"squashed": bool(prediction.squashed), "notes": prediction.notes},
             "novice_states": None if prediction.states is None else list(prediction.states),
             "proposal": decisions.proposals[0],
             "unusable": decisions.unusable,
             "memories": memories(decisions.memories[0]),
             "verdict": {name: getattr(decisions.verdict, name) for name in _VERDICT},
-            "threshold": decisions.threshold,
+            "threshold": decisions.decision(0).threshold,
+            "reason": decisions.reason(0),
         }
     try:
         text = json.dumps({"version": VERSION, "for": made_for, "episode": encode(stored, None)})
@@ -109,7 +113,7 @@ def _checked(saved: Any, made_for: dict[str, str]) -> dict[str, Any]:
             "this release reads. Upgrade coordination-rl."
         )
     for name, digest in made_for.items():
-        if stored["for"][name] != digest:
+        if stored["for"].get(name, digest) != digest:
             raise ValueError(
                 f"This episode was saved under another {name}. Resume it with a Coordinator that "
                 f"has the same {name}, or begin a new episode."
@@ -152,4 +156,5 @@ def from_bytes(
         verdict=verdict,
         threshold=decision["threshold"],
         asking=[0] if verdict.asked[0] else [],
+        saved_reason=decision.get("reason"),
     )

@@ -157,6 +157,8 @@ class Decisions(NamedTuple):
     asking: list[int]
     #: How many steps the driver had counted by then. None if another driver decided.
     counted: int | None = None
+    #: The reason of a resumed decision. The rule that made it may no longer be in force.
+    saved_reason: str | None = None
 
     @property
     def keys(self) -> list[int]:
@@ -167,7 +169,7 @@ class Decisions(NamedTuple):
         return self.states.steps
 
     def reason(self, row: int) -> str:
-        return reason(
+        return self.saved_reason or reason(
             self.team.table, self.states.rules.rule[row], self.verdict, row, self.threshold
         )
 

@@ -27,6 +27,8 @@ class Prediction:
         confidence: How sure the policy says that it is, `(rows,)`. Higher is surer.
         states: Each episode's memory after this observation. The library keeps them and may
             share them between episodes, so never change one in place.
+        notes: What a policy that learns needs to keep until the step is answered. It is saved
+            with an open decision, so it must be arrays or containers of them.
     """
 
     logits: np.ndarray | None = None
@@ -39,6 +41,7 @@ class Prediction:
     actions: Any = None
     confidence: np.ndarray | None = None
     states: Sequence[Any] | None = None
+    notes: Any = None
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Collect the arrays that were given.
