@@ -238,6 +238,20 @@ def test_it_never_takes_an_illegal_action(by):
     assert (steps.actions[~legal] != 2).all() and (steps.actions[legal] == 2).mean() > 0.9
 
 
+class NeverOne(gym.Wrapper):
+    def action_masks(self):
+        return np.array([True, False, True])
+
+
+@pytest.mark.parametrize("is_masked", [True, False])
+def test_it_finds_the_masks_of_envs_in_other_processes(is_masked):
+    def make_env():
+        return gym.vector.AsyncVectorEnv([lambda: NeverOne(sides()) if is_masked else sides()])
+
+    played = evaluate(make_env, Apprentice(), stubborn, NEVER, seeds=range(4), record=True)
+    assert set(played.episodes.actions) == ({0, 2} if is_masked else {0, 1, 2})
+
+
 def test_it_learns_from_a_recurrent_novices_memory():
     class Recall(Quiz):
         """The right action is the card that was shown one step before."""

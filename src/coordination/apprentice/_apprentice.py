@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
-from gymnasium import Env, spaces
+from gymnasium import spaces
 
 from coordination._checks import check_positive, check_share
 from coordination._encoding import decode, decode_space, encode, encode_space
@@ -245,7 +245,8 @@ class Apprentice:
         Returns:
             An equal apprentice that knows these spaces.
         """
-        has_masks = isinstance(env, Env) and env.has_wrapper_attr("action_masks")
+        may_ask = self._novice is None and hasattr(env, "has_wrapper_attr")
+        has_masks = may_ask and env.has_wrapper_attr("action_masks")
         if self._space is env.observation_space and self._actions.space is env.action_space:
             is_new = self._novice is None and has_masks != self._needs_masks
             return self._with(needs_masks=has_masks) if is_new else self
@@ -270,7 +271,8 @@ class Apprentice:
         if self._fingerprint is not None and not _same(bound._outputs(), self._fingerprint):
             raise ValueError(
                 "This apprentice was saved with another novice: the two act differently on the "
-                "same observations. Load it onto the novice that it was taught with."
+                "same observations. Load it onto the novice that it was taught with. Behind a "
+                "VecNormalize inside the wrapper, that was SB3Policy(model, normalize=False)."
             )
         return bound._with(fingerprint=None)
 

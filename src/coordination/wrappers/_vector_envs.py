@@ -26,6 +26,23 @@ class _SubEnv(gym.Wrapper):
         self.action_space = action_space
 
 
+class _HiddenEnv(Spaces):
+    """A sub-env that this process cannot see. It can still say whether it has a method."""
+
+    def __init__(self, env: Any, observation_space: gym.Space, action_space: gym.Space):
+        super().__init__(observation_space, action_space)
+        self._vector_env = env
+        self._has: dict[str, bool] = {}
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        # Only once, since a thread that learns must not use the pipes while the envs step.
+        if name not in self._has:
+            env, call = self._vector_env, sub_env_caller(self._vector_env)
+            has = all(call("has_wrapper_attr", name)) if call else hasattr(env.unwrapped, name)
+            self._has[name] = has
+        return self._has[name]
+
+
 def is_vector_env(env: Any) -> bool:
     """Gymnasium's or SB3's. Ask this first: EnvPool's are instances of `gym.Env` too."""
     sb3 = sys.modules.get(_SB3_VEC_ENVS)
@@ -47,7 +64,7 @@ def sub_envs(env: Any, observation_space: gym.Space, action_space: gym.Space) ->
     envs = getattr(env.unwrapped, "envs", None)
     are_there = isinstance(envs, list | tuple) and len(envs) == env.num_envs
     if not (envs and are_there and all(isinstance(each, gym.Env) for each in envs)):
-        return [Spaces(observation_space, action_space)] * env.num_envs
+        return [_HiddenEnv(env, observation_space, action_space)] * env.num_envs
     if env is env.unwrapped:
         return list(envs)  # Their specs then say how to make what was played.
     return [_SubEnv(each, observation_space, action_space) for each in envs]
