@@ -420,3 +420,11 @@ def test_a_learning_rules_episode_cannot_pass_between_an_apprentice_and_a_plain_
     for source, target in (both, both[::-1]):
         with pytest.raises(ValueError, match="another kind of novice"):
             target.resume(source.begin().save())
+
+
+def test_episodes_that_wait_to_be_learned_from_are_bounded(monkeypatch):
+    monkeypatch.setattr("coordination.apprentice._learner._MOST_WAITING", 3)
+    team = Apprentice(stubborn), HelpRule.learning()
+    coordinator = Coordinator(*team, PLANE, THREE, learn="manual")
+    served(coordinator, range(5), lambda episode: episode)
+    assert coordinator.novice.answers == coordinator.novice._trials.total == 3

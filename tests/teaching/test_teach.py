@@ -1,5 +1,6 @@
 import json
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from command_line import run
@@ -66,6 +67,18 @@ def test_it_keeps_a_novice_that_is_better_than_the_expert():
     taught = teach(cards, good, lambda card: 0, cost=0.1, max_expert_calls=500, seeds=SEEDS)
     assert taught.novice.trust == 0 and taught.rule == HelpRule.never()
     assert "did better without the lessons" in taught.explanation
+
+
+def test_the_scale_of_the_rewards_changes_nothing():
+    def taught_at(scale):
+        def make_env():
+            return gym.wrappers.TransformReward(half_hidden(), lambda reward: scale * reward)
+
+        options = {"cost": 0.25 * scale, "max_expert_calls": 60, "seeds": range(24)}
+        taught = teach(make_env, stubborn, Teacher(), **options)
+        return taught.stopped, taught.rule, taught.episodes.asked.tolist()
+
+    assert taught_at(2.0**-700) == taught_at(1.0) == taught_at(2.0**700)
 
 
 @settings(max_examples=4)

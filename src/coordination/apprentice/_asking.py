@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from coordination.learning import deviation
 from coordination.rules import AutoSettings, Condition, ExactStall, make_score
 
 # Thresholds on the confidence, from never asking to always. Saved trials depend on them.
@@ -194,7 +195,8 @@ class Trials(NamedTuple):
         ways and the stages of learning. Only the share `charged` of the price is taken off.
         """
         requests, values = self.requests(), self.figures[:, 0]
-        unit = max(values.std(), 0.3 * price * requests[-1], 1e-6 * np.abs(values).max()) or 1.0
+        least = max(0.3 * price * requests[-1], 1e-6 * np.abs(values).max())
+        unit = max(deviation(values), least) or 1.0
         values = (values - values.mean()) / unit
         played = (self.ways[:, None] == np.array(_WAYS)).all(axis=2).argmax(axis=1)
 

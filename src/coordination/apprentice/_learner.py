@@ -15,7 +15,7 @@ from coordination.rules import Feedback, HelpRule, Job, Learner, Learning
 if TYPE_CHECKING:
     from coordination.apprentice._apprentice import Apprentice
 
-# Answers that wait for a caller who never lets it learn must not fill the memory.
+# Answers and trials that wait for a caller who never lets it learn must not fill the memory.
 _MOST_WAITING = 20_000
 # A round has one episode for this many before it, and at most this many.
 _LARGEST_ROUND = 12
@@ -52,7 +52,7 @@ class Apprenticeship(Learner):
         self._chooses = self._settings is not None
         self._other = Learner(rule) if self._chooses or rules_learner is None else rules_learner
         self._waiting: deque[_Answer] = deque(maxlen=_MOST_WAITING)
-        self._finished: list[tuple[int, np.ndarray]] = []
+        self._finished: deque[tuple[int, np.ndarray]] = deque(maxlen=_MOST_WAITING)
         self._learned: Apprentice | None = apprentice
         self._cost, self._is_endless = 0.0, False
         self._round = self._begun = self._ended = 0
@@ -162,7 +162,7 @@ class Apprenticeship(Learner):
                 self._apprentice, self._learned = after, None
                 if is_over:
                     self._round, self._begun, self._ended = self._round + 1, 0, 0
-                    self._finished = []
+                    self._finished.clear()
                 self._use(upcoming)
 
             return put_in_force
@@ -174,8 +174,8 @@ class Apprenticeship(Learner):
 
     def learned_novice(self) -> "Apprentice":
         if self._learned is None:
-            waiting = list(self._waiting)
-            after = _after(self._apprentice, waiting, self._finished, self._way, self._cost)
+            waiting, finished = list(self._waiting), list(self._finished)
+            after = _after(self._apprentice, waiting, finished, self._way, self._cost)
             if self._chooses and after.novice is not None:
                 after = after._with(is_set_aside=after._trials.best_way(after._cost) == NOVICE)
             self._learned = after

@@ -1,7 +1,7 @@
 """What the learned scores are made of: their inputs, their two networks, and their thresholds."""
 
 from coordination.learning import _constants as constants
-from coordination.learning._bandit import ALWAYS, NEVER, Record
+from coordination.learning._bandit import ALWAYS, NEVER, Record, deviation
 from coordination.learning._constants import PRICE_RANGE
 from coordination.learning._experience import Experience, Stretch, record_of
 from coordination.learning._inputs import (

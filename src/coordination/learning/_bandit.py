@@ -52,10 +52,10 @@ def _prior(table: tuple[Arm, ...]) -> tuple[np.ndarray, np.ndarray]:
     return positions, (near * alike + c.OWN_VARIANCE * np.eye(len(table))) * np.outer(size, size)
 
 
-def _deviation(values: np.ndarray) -> float:
+def deviation(values: np.ndarray, ddof: int = 0) -> float:
     """The standard deviation, also of values whose squares would overflow or vanish."""
     exponent = np.frexp(np.abs(values).max())[1]
-    return float(np.ldexp(np.ldexp(values, -exponent).std(), exponent))
+    return float(np.ldexp(np.ldexp(values, -exponent).std(ddof=ddof), exponent))
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +109,7 @@ class Record:
     def _spread(self) -> float:
         """By how much the two agents alone differ, or the episodes if that is more."""
         lead = self._mean_of(self.returns, ALWAYS) - self._mean_of(self.returns, NEVER)
-        return max(abs(lead), _deviation(self.returns))
+        return max(abs(lead), deviation(self.returns))
 
     @property
     def scale(self) -> float:
@@ -152,7 +152,7 @@ class Record:
         Args:
             of_help: Whether it counts something that only requests bring about.
         """
-        size = max(abs(self._mean_of(values, ALWAYS)), _deviation(values)) or 1.0
+        size = max(abs(self._mean_of(values, ALWAYS)), deviation(values)) or 1.0
         means = size * self._smoothed(values / size, of_help)[0]
         if of_help:
             means[NEVER] = 0

@@ -12,7 +12,7 @@ from coordination._files import PathLike, check_output
 from coordination._prices import Prices
 from coordination.apprentice import ALWAYS, NOVICE, Apprentice, Way
 from coordination.core import Episodes
-from coordination.learning import PRICE_RANGE
+from coordination.learning import PRICE_RANGE, deviation
 from coordination.rollouts import EnvSource, RunOptions
 from coordination.teaching._course import CURVE_EPISODES, Course, course_of
 from coordination.teaching._result import Teaching
@@ -187,7 +187,7 @@ def _next_way(course: Course, calls_left: int) -> Way:
 
 
 def _error(returns: np.ndarray) -> float:
-    return float(returns.std(ddof=1)) / math.sqrt(len(returns)) if len(returns) > 1 else math.inf
+    return deviation(returns, ddof=1) / math.sqrt(len(returns)) if len(returns) > 1 else math.inf
 
 
 def _reason_to_stop(
