@@ -12,10 +12,11 @@ import json
 import warnings
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 
 from coordination import Coordinator, calibrate, explore
-from coordination.minigrid import PlannerExpert, make_env
+from coordination.minigrid import PlannerExpert
 from coordination.policies import load_model
 from coordination.training import train_novice
 
@@ -35,7 +36,7 @@ def fleet_returns(env_id, novice, rule, capacity, levels):
     Robots take further levels until these have all ended, so the fleet stays whole and long
     episodes count as much as short ones.
     """
-    envs, expert = [make_env(env_id) for _ in range(ROBOTS)], PlannerExpert()
+    envs, expert = [gym.make(env_id) for _ in range(ROBOTS)], PlannerExpert()
     spaces = envs[0].observation_space, envs[0].action_space
     coordinator, seeds = Coordinator(novice, rule, *spaces, cost=COST), itertools.count(TEST)
 
