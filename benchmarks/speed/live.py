@@ -96,7 +96,7 @@ def wrapper(steps):
 
 
 def pauses(kind, learn, steps):
-    """A loop at about 1 kHz. Under "manual" it learns between steps, which is not timed."""
+    """A loop without rests. Under "manual" it learns between steps, which is not timed."""
     coordinator = coordinator_of(kind, learn=learn)
     loop, seconds = deciding(coordinator.begin(0), new_observations()), np.zeros(steps)
     for step in range(steps):
@@ -105,9 +105,13 @@ def pauses(kind, learn, steps):
         seconds[step] = time.perf_counter() - start
         if learn == "manual" and step % 100 == 99:
             coordinator.learn()
-        time.sleep(0.001)
     median, tail = 1e6 * np.quantile(seconds, [0.5, 0.999])
-    return {"median": median, "tail": tail, "help_rate": coordinator.help_rate}
+    return {
+        "median": median,
+        "tail": tail,
+        "longest": 1e6 * seconds.max(),
+        "help_rate": coordinator.help_rate,
+    }
 
 
 def open_episodes(count):

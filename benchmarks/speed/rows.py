@@ -93,8 +93,12 @@ def step(sides, size):
         "wrapper on CartPole / predict and step": ("wrapper_step", {"task": "cartpole"}),
     }
     for work, (job, keywords) in jobs.items():
-        for name, side in ("ours", sides.ours), (RELEASE, sides.release):
-            run = side(job, **keywords, steps=size.steps)
+        turns = range(size.turns if "script" in keywords else 1)
+        both = {"ours": sides.ours, RELEASE: sides.release}
+        runs = [[side(job, **keywords, steps=size.steps) for side in both.values()] for _ in turns]
+        for name, own in zip(both, zip(*runs, strict=True), strict=True):
+            by_ratio = sorted(own, key=lambda run: run["microseconds"] / run["bare_microseconds"])
+            run = by_ratio[len(own) // 2]
             target = "<= 5" if (job, name) == ("decide", "ours") else ""
             yield f"{work}, µs: {name}", run["microseconds"], run["bare_microseconds"], target
 
