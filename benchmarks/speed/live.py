@@ -10,6 +10,7 @@ import sys
 import time
 import tracemalloc
 import warnings
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -90,9 +91,12 @@ def decide(steps):
 
 
 def wrapper(steps):
-    env = HelpRequestWrapper(gym.make("CartPole-v1"), network, expert, MARGIN, cost=0.2)
-    ours, own = microseconds_a_step(steps, wrapped(env), bare(gym.make("CartPole-v1")))
-    return {"microseconds": ours, "bare_microseconds": own}
+    make_env = partial(gym.make, "CartPole-v1")
+    visited = coordination.explore(make_env, network, seeds=range(50)).observations
+    rule = MARGIN.replace(threshold=np.quantile([margin_of(each)[1] for each in visited], 0.1))
+    env = HelpRequestWrapper(make_env(), network, expert, rule, cost=0.2)
+    ours, own = microseconds_a_step(steps, wrapped(env), bare(make_env()))
+    return {"microseconds": ours, "bare_microseconds": own, "help_rate": env.help_rate}
 
 
 def pauses(kind, learn, steps):
