@@ -176,6 +176,11 @@ class Trials(NamedTuple):
         doubts = doubts * np.minimum(2 * np.median(doubts[:, -1]) / doubts[:, -1:], 1)
         between = doubts[:, :-1] + _SHARE_BETWEEN * np.diff(doubts)
         doubts = np.insert(doubts, range(1, len(_THRESHOLDS)), between, axis=1)
+        levels = self.ways[:, :1]
+        if (shown := levels[:, 0] == _TOP).any():
+            # More help would have cut a long wander short, to about the expert's own length.
+            shorter = doubts * np.minimum(doubts[shown, -1].mean() / doubts[:, -1:], 1)
+            doubts = np.minimum(doubts, np.maximum(shorter, np.take_along_axis(doubts, levels, 1)))
         return np.maximum.accumulate(self._means(doubts, self.ways[:, 2] + 1e-9))
 
     def _means(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
