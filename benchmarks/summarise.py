@@ -90,8 +90,10 @@ class Suite:
                     *(shown(cell.get(row["measure"]), ".2f") for cell in cells),
                 ]
             )
-        header = ["method", "mean", "of the ceiling", "calls", *(task.name for task in self.tasks)]
-        table(self.measure, header, rows)
+        # Two tables, since one would not fit a phone.
+        table(self.measure, ["method", "mean", "of the ceiling", "calls"], [r[:4] for r in rows])
+        header = ["method", *(task.name for task in self.tasks)]
+        table(f"{self.measure} by task", header, [[r[0], *r[4:]] for r in rows])
 
     def differences(self):
         autos, learners = self.of_kind("auto"), self.of_kind("learning")
