@@ -21,11 +21,7 @@ from coordination.benchmark._statistics import Statistics, boards
 from coordination.benchmark._store import RunFolder
 
 ROOT = Path(__file__).parents[1]
-IMAGES = {
-    "minigrid/figures/leaderboard.png": "leaderboard.png",
-    "minigrid/figures/leaderboard-calls.png": "calls.png",
-    "control/figures/leaderboard-calls.png": "control-calls.png",
-}
+FIGURE = "minigrid/figures/leaderboard-calls.png"
 OURS = ("auto", "learning", "apprentice", "teach")
 # Two policies that both solve a task differ by chance, so a near miss is shown too.
 SLACKS = (0.0, 0.01)
@@ -210,9 +206,8 @@ def main():
             part()
         if not arguments.print_only:
             keep(build_report(run), ROOT / "benchmarks" / "results" / run.name)
-    for source, name in IMAGES.items():
-        if (arguments.runs / source).exists() and not arguments.print_only:
-            shutil.copy(arguments.runs / source, ROOT / "docs" / "images" / name)
+    if (arguments.runs / FIGURE).exists() and not arguments.print_only:
+        shutil.copy(arguments.runs / FIGURE, ROOT / "docs" / "images" / "calls.png")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 # The second suite, without MiniGrid. It needs the box2d extra.
 # coordination benchmark configs/control.yaml --out runs/control --workers 2
-# Learning in the test needs more: run `methods: [learning, apprentice]` with `episodes: 256`.
+# Learning in the test needs more: run `methods: [apprentice]` with `episodes: 256`.
 seeds: [0, 1, 2]
 episodes: 64
 validation: ["true", simulated]
