@@ -10,6 +10,8 @@ from toys import pole_expert, pole_novice
 from coordination import AutoSettings, HelpRule, calibrate, calibrate_simulated, evaluate, explore
 from coordination.calibration._candidates import CandidateRule
 from coordination.calibration._choice import SimplestNearBest
+from coordination.calibration._learning import _estimates
+from coordination.learning import ALWAYS, Arm, Bandit
 from coordination.rollouts import Outcomes
 
 pytestmark = pytest.mark.filterwarnings("ignore::coordination.CalibrationWarning")
@@ -73,6 +75,33 @@ def test_a_complex_rule_wins_only_if_its_lead_is_more_than_noise():
         assert (
             SimplestNearBest()(rules, outcomes, np.array([base, base + noise + gain]))[0] == winner
         )
+
+
+def estimated_returns(levels, returns, alone):
+    """At levels 2, 4, 6 and always. Few of an episode's 150 steps are sure mistakes."""
+    figures = np.array([[each, 0, 0, 0, 3, 12, 50, 95, 125, 150] for each in returns], float)
+    bandit = Bandit.for_frozen_novice().after([Arm(each) for each in levels], 1000, figures)
+    steps, asked = np.full(len(levels), 150), figures[range(len(levels)), 3 + levels // 2]
+    played = Outcomes.blank(1, len(levels)).select(0)._replace(lengths=steps, requests=asked)
+    unhelped = Outcomes.blank(1, len(levels))._replace(env_returns=np.array([alone]))
+    arms = [Arm(2), Arm(4), Arm(6), ALWAYS]
+    return _estimates(bandit, played._replace(env_returns=returns), unhelped, arms, 0.5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_capped_estimates_find_a_cliff_between_two_thresholds(seed):
+    levels, noise = np.repeat([2, 4, 6, 12], 12), np.random.default_rng(seed).normal(0, 10, (2, 48))
+    found = estimated_returns(levels, np.where(levels > 2, 125, 70) + noise[0], 60 + noise[1])
+    assert found["env_returns"] == pytest.approx([70, 125, 125, 125], abs=16)
+    assert found["requests"] == pytest.approx([3, 12, 50, 150])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_one_lucky_episode_of_the_expert_does_not_become_its_estimate(seed):
+    levels, rng = np.repeat([12, 6, 8, 10], [1, 20, 20, 20]), np.random.default_rng(seed)
+    returns = np.append(300, rng.permutation([0, 300] * 30))
+    found = estimated_returns(levels, returns, rng.normal(50, 20, 61))
+    assert found["env_returns"][-1] == pytest.approx(150, abs=60)
 
 
 def test_a_simulation_needs_a_score_that_can_do_without_the_expert(pool):

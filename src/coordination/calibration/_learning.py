@@ -27,8 +27,10 @@ from coordination.calibration._validation import Validation, states_in_memory
 from coordination.core import Episodes
 from coordination.experts import OutOfStepsError
 from coordination.learning import (
+    ALONE,
     ALWAYS,
     ARMS,
+    FEW_AT_ONCE,
     FIRST_GUESS,
     MOST_TRIALS,
     PRICE_RANGE,
@@ -60,9 +62,9 @@ _PLANNED_SHARE = 0.92
 _CHEAP_PASS = 1 / 4
 # Learning then gets this share of the calls that are left, and the candidates the rest.
 _FURTHER_PASSES = 1 / 3
-# A round has one episode for this many before it, so all updates cost a few times the last one.
-# Larger rounds are quicker to play, and smaller ones make more of each call under a cap.
-_EPISODES_FOR_ONE_MORE, _EPISODES_UNDER_A_CAP = 2, 4
+# A round has one episode for so many before it, and at least so many. All updates then cost a few
+# times the last one. Large rounds are quicker, and small ones make more of each call under a cap.
+_FREE_ROUNDS, _CAPPED_ROUNDS = (1, 2), (4, 1)
 # Beyond this many episodes, waiting for a round's end costs more than the update.
 _LARGEST_ROUND = 128
 # The arms race whose mean plus this many standard deviations is highest.
@@ -136,13 +138,14 @@ class LearningRun:
     def _learn_on(self, seeds: list[int], until: float) -> None:
         # Within a round, a seed would only repeat its episode.
         most = min(len(set(seeds)), _LARGEST_ROUND)
-        pace = _EPISODES_UNDER_A_CAP if self._is_capped else _EPISODES_FOR_ONE_MORE
+        pace, fewest = _CAPPED_ROUNDS if self._is_capped else _FREE_ROUNDS
 
         def size() -> int:
-            return min(max(self._episodes // pace, 1), most)
+            return min(max(self._episodes // pace, fewest), most)
 
         for group in self._budget.groups(seeds, until, size):
-            known, refused = self.known.planned(costs=self._costs), self._budget.refused
+            crowd = min(len(group), FEW_AT_ONCE) if self._episodes else 1
+            known, refused = self.known.planned(crowd, self._costs), self._budget.refused
             rule = self.maker.rule(Condition(Learning(replace(known, round_size=len(group))), 0.0))
             try:
                 played = self.seen.rollouts.play([rule], group, prices=self.prices).select(0)
@@ -285,18 +288,18 @@ class LearningRun:
         # On a level that it has met before, the model knows the answers by heart.
         seeds, empty = list(self._firsts)[-MOST_TRIALS:], Bandit.for_frozen_novice()
         bandit = reduce(Bandit.joined, (self._firsts[seed][1] for seed in seeds), empty)
-        # The baselines need no estimate: one was played as it is, and the other takes no calls.
+        # The novice alone takes no calls, so it needs no estimate.
         alone = self.seen.on(seeds).play([never])
         if not (bandit.counts[ARMS.index(ALWAYS)] and alone.episodes):
             guess = self._candidate(self._by_arm(FIRST_GUESS._replace(guarded=True)))
             return Search.guess([guess, never, always])
 
         firsts = Outcomes.joined([self._firsts[seed][0] for seed in seeds])
-        firsts, arms = firsts.judged(self.seen.success_return), self._arms()
-        baselines = alone, firsts.select(bandit.arms[:, 0] == ALWAYS[0])
-        means = _estimates(bandit, firsts, arms, self._costs[1])
+        # A level between two thresholds leaves sure mistakes to chance, which few trials misjudge.
+        firsts, arms = firsts.judged(self.seen.success_return), self._arms(step=2)
+        means = _estimates(bandit, firsts, alone, [*arms, ALWAYS], self._costs[1])
         columns = [
-            np.append(means[name], [getattr(each, name).mean() for each in baselines])[:, None]
+            np.insert(means[name], -1, getattr(alone, name).mean())[:, None]
             for name in Outcomes._fields
         ]
         candidates = [*(self._candidate(self._by_arm(arm)) for arm in arms), never, always]
@@ -308,17 +311,27 @@ def _without(numbers: np.ndarray, bandit: Bandit) -> Bandit:
     return bandit.with_returns(np.where(np.isin(bandit.numbers, numbers), np.nan, bandit.returns))
 
 
-def _estimates(bandit: Bandit, played: Outcomes, arms: list[Arm], cost: float) -> dict[str, Any]:
-    """The mean of each outcome under these arms. The bandit has one trial for each episode."""
+def _estimates(
+    bandit: Bandit, played: Outcomes, alone: Outcomes, arms: list[Arm], cost: float
+) -> dict[str, Any]:
+    """The mean of each outcome under these arms, of which the last always asks.
+
+    The bandit has one trial for each episode that was `played`. `alone` has the same levels.
+    """
     means = {
         name: bandit.means(values.astype(float)[:, None])[[arm.level for arm in arms]]
         for name, values in played._asdict().items()
     }
-    own = np.where(np.isnan(bandit.returns), np.nan, played.env_returns)
-    mean, _, unit, centre = bandit.with_returns(own).posterior(cost, charged=0)
-    returns = centre + unit * mean[[ARMS.index(arm) for arm in arms]]
-    means["env_returns"] = returns.clip(min(played.env_returns.min(), 0), played.env_returns.max())
+    own = bandit.with_returns(np.where(np.isnan(bandit.returns), np.nan, played.env_returns))
+    unhelped = own.take(slice(alone.episodes)).with_returns(alone.env_returns[0])
+    both = own.after(ALONE, own.answers.max(), unhelped.figures)
+    mean, _, unit, centre = both.posterior(cost, charged=0, may_drop=True)
+    returns, seen = centre + unit * mean, np.append(played.env_returns, alone.env_returns)
+    means["env_returns"] = returns[[*map(ARMS.index, arms)]].clip(min(seen.min(), 0), seen.max())
     means["requests"] = np.minimum([bandit.requests(arm) for arm in arms], means["lengths"])
+    shown = played.select(bandit.arms[:, 0] == ALWAYS.level)
+    means["lengths"][-1] = means["requests"][-1] / shown.help_rate()
+    means["switches"][-1] = shown.switches.mean()
     for name in ("answers", "priced_requests", "prices"):
         means[name] = means["requests"] * getattr(played, name).sum() / played.requests.sum()
     return means

@@ -29,7 +29,7 @@ from coordination.learning._bandit import (
 from coordination.learning._encoder import Encoder, FlatInputs
 from coordination.learning._flat import flat_inputs
 from coordination.learning._gain import GainModel, Gains, gain_inputs
-from coordination.learning._knowledge import Knowledge, arm_at
+from coordination.learning._knowledge import FEW_AT_ONCE, Knowledge, arm_at
 from coordination.learning._network import Network
 from coordination.learning._online import OnlineLearner, SetAside
 from coordination.learning._released import ReleasedModel, released_knowledge

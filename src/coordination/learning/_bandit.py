@@ -63,6 +63,22 @@ ARMS = (*(Arm(level, guard) for guard in (False, True) for level in range(_TOP))
 _LEVEL, _GUARDED, _TRUSTING = np.array(ARMS).T
 
 
+class _Shape(NamedTuple):
+    """How the return may fall as an arm asks less: see `_prior`."""
+
+    #: How much an arm's place rests on its level, and not on the mistakes that it leaves.
+    by_level: float
+    power: float
+    #: The departure's variance and length scale.
+    variance: float
+    reach: float
+
+
+# A frozen novice's few surest mistakes may lose more than all the rest, so its return may hold up
+# long and then drop sharply.
+_SMOOTH, _SHARP = _Shape(0.0, 1.5, 0.03, 0.3), _Shape(0.5, 2.0, 0.2, 0.15)
+
+
 class Posterior(NamedTuple):
     """The mean and covariance of each of `ARMS`' returns after cost, in units of `unit`."""
 
@@ -237,8 +253,12 @@ class Bandit:
         # Confidences above the last threshold crowd towards 1.
         return risks * [1, 1, 1, 1, 1, 0.4]
 
-    def posterior(self, cost: float, charged: float = 1.0) -> Posterior:
-        """Gaussian process regression on the returns, less the share `charged` of the cost."""
+    def posterior(self, cost: float, charged: float = 1.0, may_drop: bool = False) -> Posterior:
+        """Gaussian process regression on the returns, less the share `charged` of the cost.
+
+        `may_drop` allows for a cliff between two levels. That suits a final estimate, but while
+        it plays, Thompson sampling would pay for looking over the edge.
+        """
         known = ~np.isnan(self.returns)
         values, played, counts = self.returns[known], self.played[known], self.counts
         least = max(0.3 * cost * self._requests_by_level[-1], 1e-6 * np.abs(values).max())
@@ -260,7 +280,10 @@ class Bandit:
         seen, now = slice(len(groups)), slice(len(groups), None)
 
         mistakes = np.diff(self._requests_by_level) * self._risks().repeat(2)
-        expected, lasting, drifting = _prior(mistakes, self._guard_means(_FREED), cost / unit)
+        shape = _SHARP if may_drop else _SMOOTH
+        expected, lasting, drifting = _prior(
+            mistakes, self._guard_means(_FREED), cost / unit, shape
+        )
         pairs = np.ix_(arms, arms)
         prior = lasting[pairs] + drifting[pairs] * np.exp(-np.abs(stages[:, None] - stages))
         # The confidence that rests on the first few answers may mislead any threshold.
@@ -311,7 +334,9 @@ def chances(
     return np.bincount(winners, minlength=len(is_open)) / _DRAWS
 
 
-def _prior(mistakes: np.ndarray, freed: np.ndarray, cost: float) -> tuple[np.ndarray, ...]:
+def _prior(
+    mistakes: np.ndarray, freed: np.ndarray, cost: float, shape: _Shape
+) -> tuple[np.ndarray, ...]:
     """The arms' mean returns, and the covariances of the part that lasts and the one that drifts.
 
     In units of the returns' spread, an arm earns
@@ -324,7 +349,7 @@ def _prior(mistakes: np.ndarray, freed: np.ndarray, cost: float) -> tuple[np.nda
       turn out to be the worse.
     - `loops` is what going without a guard is expected to lose, and `looping` is about 1.
     - `gap` is what the lessons are worth beyond that, for the arm that sets them aside.
-    - `departure` is small and smooth: a squared-exponential kernel over the uncorrected share.
+    - `departure` is smooth: a squared-exponential kernel over the uncorrected share.
 
     The departure drifts, and so does half of the variance of `stake` and `looping`: between
     models of n and of m > n answers, those are correlated by n / m.
@@ -333,8 +358,9 @@ def _prior(mistakes: np.ndarray, freed: np.ndarray, cost: float) -> tuple[np.nda
         mistakes: How many an episode has among the steps that each level adds to the one below.
         freed: For each arm, how often a guard changes the action in an episode.
     """
-    left = (1 - np.append(0, mistakes.cumsum()) / mistakes.sum()).clip(0)[_LEVEL] * _TRUSTING
-    loss, stake = left**1.5, max(_MISTAKE * cost * mistakes.sum(), 0.3)
+    left = (1 - np.append(0, mistakes.cumsum()) / mistakes.sum()).clip(0)[_LEVEL]
+    left = (left + shape.by_level * (1 - _LEVEL / _TOP - left)) * _TRUSTING
+    loss, stake = left**shape.power, max(_MISTAKE * cost * mistakes.sum(), 0.3)
     loops = np.minimum(freed * max(_LOOP * cost, _LOOP_LOSS), _MISTAKE * cost * freed + 2)
     loops = (loops + 0.003) * (1 - _GUARDED) * (_LEVEL < _TOP) * _TRUSTING
     set_aside = 1.0 - _TRUSTING
@@ -342,6 +368,6 @@ def _prior(mistakes: np.ndarray, freed: np.ndarray, cost: float) -> tuple[np.nda
 
     level, gap = 4, (2 + stake**2) * np.diag(set_aside)
     slopes = (0.3 + 0.25 * stake**2) * np.outer(loss, loss) + 0.15 * np.outer(loops, loops)
-    near = np.exp(-0.5 * ((left[:, None] - left) / 0.3) ** 2)
-    departure = 0.03 * near * np.sqrt(np.outer(left, left))
+    near = np.exp(-0.5 * ((left[:, None] - left) / shape.reach) ** 2)
+    departure = shape.variance * near * np.sqrt(np.outer(left, left))
     return mean, level + slopes + gap, slopes + departure

@@ -244,7 +244,8 @@ class Knowledge:
             for place, arm in enumerate(opening)
             if bandit.counts[ARMS.index(arm)] <= opening[:place].count(arm)
         ]
-        if not bandit.counts.any():
+        # A service may never give a return. Tuning does, unless the calls run out.
+        if not bandit.counts.any() and (bandit.total or not costs):
             shares = _FIRST_GUESS
         elif untried:
             shares = _evenly(untried[: int(min(crowd, len(untried)))])
