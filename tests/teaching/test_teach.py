@@ -22,9 +22,17 @@ def deployed(make_env, taught, cost):
 
 @pytest.fixture(scope="module")
 def hidden():
-    # Noise can hide the plateau for a while: over 20 seeds it took 1,100 to 15,000 calls.
     team = half_hidden, stubborn, Teacher()
     return teach(*team, cost=0.2, max_expert_calls=100_000, seeds=range(2000, 20_000))
+
+
+def test_an_observation_that_never_changes_does_not_spend_all_calls_at_once():
+    def make():
+        return Quiz(spaces.Discrete(2), spaces.Discrete(3), lambda rng: (0, rng.integers(3)), 100)
+
+    taught = teach(make, None, Teacher(), max_expert_calls=1500, seeds=range(200))
+    # Asking at every step, as a loop guard would, the calls last for 15 episodes.
+    assert len(set(taught.episodes.episode[taught.episodes.answered])) > 22
 
 
 def test_it_stops_when_the_apprentice_matches_the_expert():
@@ -37,7 +45,8 @@ def test_it_stops_when_the_apprentice_matches_the_expert():
 
 
 def test_it_goes_on_asking_where_the_expert_sees_more_and_stops_paying_for_lessons(hidden):
-    assert "neither better nor surer. The expert may see more than the novice" in hidden.stopped
+    # Over 40 seeds it takes 1,000 to 1,600 calls.
+    assert hidden.expert_calls < 2500 and "may see more than the novice" in hidden.stopped
     # Alone it earns 8.33 at best, always asking 8, and asking for the hidden card 9.5.
     assert deployed(half_hidden, hidden, 0.2).mean_return > 9.2
     assert hidden.test.mean_return == pytest.approx(9.5, abs=0.4)

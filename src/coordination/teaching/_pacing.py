@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from coordination._observations import Observations
 from coordination.core import Episodes
 from coordination.learning import ALWAYS, Arm, Bandit
 from coordination.rules import (
@@ -99,3 +100,11 @@ def answer_lag(shown: Episodes) -> int:
         if difference(later, later - lag) >= anywhere / 2:
             return lag
     return _LONGEST_LAG
+
+
+def repeats_are_loops(shown: Episodes) -> bool:
+    """Not if the expert's own episode mostly shows what it has shown before.
+
+    A loop guard heeds no pace, so there it would spend all the calls at once.
+    """
+    return 3 * len(set(Observations.of_batch(shown.observations).keys)) > len(shown)

@@ -15,6 +15,8 @@ DEMONSTRATIONS = 4
 # It has stopped learning when twice the answers leave this share of its uncertainty, and four times
 # the answers have not raised its return.
 _PLATEAU = 0.92
+# Or when it stays unsure, and those answers have moved its return by under this share of its gain.
+_SLIGHT_GAIN = 0.1
 # Under this much uncertainty, a plateau needs no explanation.
 _LITTLE_UNCERTAINTY = 0.1
 
@@ -69,16 +71,21 @@ def is_outplayed(expert: Outcomes, untaught: Outcomes | None) -> bool:
     return ahead > 3 * error and _wins(untaught).mean() >= _wins(expert).mean()
 
 
-def plateau(checks: list[Check]) -> str | None:
-    """The reason to stop, if many more answers have made it neither better nor surer."""
-    now = checks[-1]
+def plateau(checks: list[Check], untaught: Outcomes | None) -> str | None:
+    """The reason to stop, if many more answers have made it no better."""
+    now, returns = checks[-1], checks[-1].alone.env_returns
     half, quarter = ([each for each in checks if k * each.calls <= now.calls] for k in (2, 4))
     if not quarter:
         return None
-    leads = (lead(now.alone.env_returns, each[-1].alone.env_returns) for each in (half, quarter))
+    leads = [lead(returns, each[-1].alone.env_returns) for each in (half, quarter)]
+    is_unsure = now.uncertainty > _LITTLE_UNCERTAINTY
+    hint = ". The expert may see more than the novice, or choose at random" * is_unsure
     is_better = any(gain > error for gain, error in leads)
-    if is_better or now.uncertainty <= _PLATEAU * half[-1].uncertainty:
-        return None
-    hint = ". The expert may see more than the novice, or choose at random"
-    hint *= now.uncertainty > _LITTLE_UNCERTAINTY
-    return f"more answers made it neither better nor surer{hint}"
+    if not is_better and now.uncertainty > _PLATEAU * half[-1].uncertainty:
+        return f"more answers made it neither better nor surer{hint}"
+    # Where answers cannot be learned, both figures wander, and either may seem to improve.
+    gained = 0.0 if untaught is None else returns.mean() - untaught.env_returns.mean()
+    is_slight = all(abs(gain) + error < _SLIGHT_GAIN * gained for gain, error in leads)
+    if is_unsure and is_slight and len(returns) >= DEMONSTRATIONS:
+        return f"more answers made it hardly any better{hint}"
+    return None

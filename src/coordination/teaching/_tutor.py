@@ -8,7 +8,14 @@ from coordination.core import Episodes
 from coordination.learning import ALWAYS
 from coordination.rollouts import Outcomes
 from coordination.teaching._course import PATIENCE, Course
-from coordination.teaching._pacing import EVERY_ARM, UNCERTAIN_ARMS, Pace, answer_lag, pace_for
+from coordination.teaching._pacing import (
+    EVERY_ARM,
+    UNCERTAIN_ARMS,
+    Pace,
+    answer_lag,
+    pace_for,
+    repeats_are_loops,
+)
 from coordination.teaching._result import Sample
 from coordination.teaching._slips import Slips
 from coordination.teaching._stopping import (
@@ -24,7 +31,9 @@ from coordination.teaching._stopping import (
 _DEMONSTRATION_SHARE, _MOST_DEMONSTRATIONS, _CONFIRMING_SHARE = 0.08, 16, 0.25
 # Answers from many episodes teach more than as many from a few. So the calls are spread over the
 # episodes that make up these steps, within these bounds, and over at least so many lags each.
-_PLANNED_STEPS, _PLANNED_EPISODES, _LAGS_A_CALL = 16_000, (32, 160), 1.5
+_PLANNED_STEPS, _PLANNED_EPISODES, _LAGS_A_CALL = 16_000, (32, 400), 1.5
+# It may stop for want of progress after the planned episodes, or after so many.
+_ENOUGH_EPISODES = 160
 # It has few questions left when it calls on under this share of the steps.
 _FEW_QUESTIONS = 0.05
 # A plateau counts from so many calls on, or from half of the cap.
@@ -53,7 +62,7 @@ class Tutor:
         self._is_misled = True
         #: Whether the last check found a plateau.
         self._is_level = False
-        self._least_level = _LEAST_LEVELS[0]
+        self._least_level, self._is_guard_useful = _LEAST_LEVELS[0], True
         if course.recordings:
             self._slips.add(course.recordings[0])
 
@@ -77,9 +86,13 @@ class Tutor:
         return falls_short(course.alone[-1].outcomes, expert, course.untaught, errors=0)
 
     @property
-    def _usual_episodes(self) -> float:
+    def _planned_episodes(self) -> float:
         length = self._course.bandit.requests(ALWAYS)
         return float(np.clip(_PLANNED_STEPS / length, *_PLANNED_EPISODES))
+
+    @property
+    def _enough_episodes(self) -> float:
+        return min(self._planned_episodes, _ENOUGH_EPISODES)
 
     def learn(self, last_call: int) -> str | None:
         """Play rounds until something runs out. If it ends before that, this says why."""
@@ -108,7 +121,7 @@ class Tutor:
                 return reason
             has_few = spent <= min(_FEW_QUESTIONS * len(episodes), aim * len(seeds) / 2)
             has_few &= self._stop_early and not self._is_misled
-            may_stop = course.episodes_played >= self._usual_episodes and course.calls < last_call
+            may_stop = course.episodes_played >= self._planned_episodes and course.calls < last_call
             if may_stop and (has_few or self._idle >= PATIENCE):
                 return "it had few questions left"
         return None
@@ -117,13 +130,15 @@ class Tutor:
         """The pace, and the calls that it aims to take in an episode."""
         course = self._course
         length = course.bandit.requests(ALWAYS)
-        planned = max(self._usual_episodes, _LAGS_A_CALL * self._lag * course.cap / length)
+        planned = max(self._planned_episodes, _LAGS_A_CALL * self._lag * course.cap / length)
         to_come = max(planned - course.episodes_played, planned / 8)
         # The curve takes some of the steps too.
         to_come = min(
             to_come, len(course.budget.seeds), max(0.8 * course.learning_steps / length, 1)
         )
         arms = EVERY_ARM if self._is_misled or not self._stop_early else UNCERTAIN_ARMS
+        if not self._is_guard_useful:
+            arms = tuple(arm._replace(guarded=False) for arm in arms)
         # The last few calls are not worth many episodes.
         aim = max(calls_left / to_come, course.cap / planned / 2)
         calls = {arm: course.calls_each(arm) for arm in arms}
@@ -157,7 +172,7 @@ class Tutor:
             elif pace is not None:
                 self._move_least_level(pace, sample.outcomes)
         if course.episodes_played == 1 and episodes.answered.any():
-            self._lag = answer_lag(episodes)
+            self._lag, self._is_guard_useful = answer_lag(episodes), repeats_are_loops(episodes)
         course.learn(episodes)
 
     def _move_least_level(self, pace: Pace, helped: Outcomes) -> None:
@@ -183,7 +198,7 @@ class Tutor:
         calls, episodes = self._checks[-1][:2] if self._checks else first
         is_due = course.calls >= (1.5 if self._is_level else 2) * calls
         is_due |= course.episodes_played >= 2 * episodes + 16
-        is_due |= episodes < self._usual_episodes <= course.episodes_played
+        is_due |= episodes < self._enough_episodes <= course.episodes_played
         return is_due and course.calls < 0.8 * last_call and not course.spent(last_call)
 
     def _check(self) -> str | None:
@@ -206,9 +221,10 @@ class Tutor:
             if is_near and self._has_caught_up(expert):
                 return CAUGHT_UP
         is_late = course.calls >= min(_PLATEAU_CALLS, course.cap / 2)
-        is_late &= course.episodes_played >= self._usual_episodes
+        is_late &= course.episodes_played >= self._enough_episodes
         # Learning often stalls for a while, so the next check, which comes sooner, has to agree.
-        was_level, self._is_level = self._is_level, bool(reason := plateau(self._checks))
+        reason = plateau(self._checks, course.untaught)
+        was_level, self._is_level = self._is_level, bool(reason)
         return reason if was_level and is_late else None
 
     def _is_flawless(self, alone: Outcomes, expert: Outcomes) -> bool:
