@@ -35,6 +35,23 @@ def test_an_observation_that_never_changes_does_not_spend_all_calls_at_once():
     assert len(set(taught.episodes.episode[taught.episodes.answered])) > 22
 
 
+def test_a_few_lucky_episodes_under_a_limit_on_steps_do_not_pass_for_the_experts_level():
+    class Lucky(Quiz):
+        """Of the held-out seeds from 75 on, only the first ten are like those that it learns on."""
+
+        def reset(self, *, seed=None, options=None):
+            self.pose = lambda rng: (point(rng), int((seed or 0) < 85))
+            return super().reset(seed=seed)
+
+    def make():
+        return Lucky(PLANE, spaces.Discrete(2), None, 20)
+
+    taught = teach(
+        make, None, Teacher(), seeds=range(100), max_expert_calls=600, max_env_steps=1500
+    )
+    assert "as well alone" not in taught.stopped
+
+
 def test_it_stops_when_the_apprentice_matches_the_expert():
     teacher = Teacher()
     taught = teach(cards, stubborn, teacher, cost=0.2, max_expert_calls=2000, seeds=SEEDS)

@@ -118,6 +118,8 @@ def _account(course: Course, reason: str | None, spent: str | None, may_be_behin
     text = f"It stopped after {{calls}} calls, since {reason}"
     if reason is None:
         text = f"It took {{calls}} calls, and learned until the {spent} ran out"
+    elif reason == CAUGHT_UP and may_be_behind:
+        return f"{text} at that point. Further episodes put it behind, so more may help."
     if may_be_behind and (fit := course.apprentice.training_fit) < _POOR_FIT:
         return (
             f"{text}. Its network cannot fit the answers that it has: it reproduces only {fit:.0%} "

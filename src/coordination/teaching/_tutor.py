@@ -29,6 +29,8 @@ from coordination.teaching._stopping import (
 # The expert first plays alone, within this share of the cap. To confirm that the apprentice has
 # caught up, it may play up to so many episodes, within the second share.
 _DEMONSTRATION_SHARE, _MOST_DEMONSTRATIONS, _CONFIRMING_SHARE = 0.08, 16, 0.25
+# A few successes in a row show no spread, so the apprentice has to play this many.
+_CONFIRMING_EPISODES = 16
 # Answers from many episodes teach more than as many from a few. So the calls are spread over the
 # episodes that make up these steps, within these bounds, and over at least so many lags each.
 _PLANNED_STEPS, _PLANNED_EPISODES, _LAGS_A_CALL = 16_000, (32, 400), 1.5
@@ -234,16 +236,27 @@ class Tutor:
         has_gained = untaught is not None and untaught.env_returns.mean() < worst
         return bool(has_gained and expert.episodes >= 2 and worst >= self._best)
 
+    def _confirmed(self, expert: Outcomes) -> Outcomes | None:
+        """Its episodes alone, if there can be enough of them and they are level with the expert."""
+        course, played = self._course, 0
+        enough = max(min(_CONFIRMING_EPISODES, len(course.held_out)), DEMONSTRATIONS)
+        while (alone := course.measure(is_last=True)) and alone.episodes > played:
+            if falls_short(alone, expert, course.untaught, errors=-1):
+                break
+            if (played := alone.episodes) >= enough:
+                return alone
+            if (enough - played) * alone.lengths.mean() > course.learning_steps / 2:
+                break
+        return None
+
     def _has_caught_up(self, expert: Outcomes) -> bool:
         """A few episodes may all go well by luck, or the expert's badly, so both get more."""
         course = self._course
         is_measured = expert.episodes >= DEMONSTRATIONS
         if is_measured or self._is_flawless(course.alone[-1].outcomes, expert):
-            alone = course.measure(is_last=True)
-            if alone and not falls_short(alone, expert, course.untaught, errors=-1):
-                is_level = is_measured or self._is_flawless(alone, expert)
-                if is_level and alone.episodes >= DEMONSTRATIONS:
-                    return True
+            alone = self._confirmed(expert)
+            if alone and (is_measured or self._is_flawless(alone, expert)):
+                return True
         self._to_show = min(expert.episodes, _MOST_DEMONSTRATIONS - expert.episodes)
         calls_after_next = self._demonstration_calls * (expert.episodes + 1)
         self._showing_calls = _CONFIRMING_SHARE * course.cap - calls_after_next
