@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from coordination._checks import check_count, check_expert_given, check_seeds, check_success_return
 from coordination._files import PathLike
 from coordination._observations import Observations
@@ -28,8 +30,8 @@ _LEARNING_STEPS = 0.85
 # A round aims to add this share to the calls, and at least this many.
 _GROWTH, _FEWEST_CALLS = 0.25, 16
 _USUAL_ROUND = 32
-# A guard is useful if this share of its requests changes the action.
-_USEFUL_GUARD = 0.15
+# A guard is useful if this share of its requests changes the action, and so many count in advance.
+_USEFUL_GUARD, _GUARD_CREDIT = 0.15, 2
 #: So many episodes in a row without a new question end it.
 PATIENCE = 32
 
@@ -95,7 +97,8 @@ class Course:
         each answer, which is too rare to show in a few trials, and too dear to risk.
         """
         may_loop = self._has_repeats or self.bandit.has_looped
-        needs_guard = self._guard_corrections > _USEFUL_GUARD * self._guard_requests
+        is_useful = self._guard_corrections + _GUARD_CREDIT > _USEFUL_GUARD * self._guard_requests
+        needs_guard = may_loop and is_useful
         return [
             arm
             for arm in ARMS
@@ -150,12 +153,16 @@ class Course:
                 self._has_repeats = len(set(keys)) < len(keys)
         self._count_guard(arm, episodes)
         outcomes = outcomes.judged(self._success_return).select(0)
-        counts = (outcomes.answers == outcomes.requests) | (self.budget.refused == refused)
-        counts &= outcomes.requests != budget
-        self.length = outcomes.lengths.mean()
+        was_served = (outcomes.answers == outcomes.requests) | (self.budget.refused == refused)
+        counts = was_served & (outcomes.requests != budget)
+        self.length, earlier = outcomes.lengths.mean(), len(self.bandit.numbers)
         self.bandit = self.bandit.after_play(
             arm, episodes, self.apprentice.answers, self.prices.cost, counts & (pace.gap == 1)
         )
+        if earlier and not was_served.all():
+            # Left without answers it runs in circles, which says nothing of how often it would ask.
+            lost = self.bandit.total - len(counts) + np.flatnonzero(~was_served)
+            self.bandit = self.bandit.take(~np.isin(self.bandit.numbers, lost))
         if requests := outcomes.requests.sum():
             self.calls_a_request += ((self.calls - calls) / requests - self.calls_a_request) / 2
         return Sample(calls, outcomes.select(counts)), episodes
