@@ -95,6 +95,13 @@ def test_the_version_1_file_keeps_its_answers_and_returns_and_goes_on_learning()
     assert "from 40 episodes" in rule.describe() and "from 70 episodes" in later.rule.describe()
 
 
+def test_a_version_1_file_keeps_more_answers_than_a_new_rule_would(monkeypatch):
+    monkeypatch.setattr("coordination.learning.expert_model._model._SMALL_STORE", (20, 10**9))
+    rules = HelpRule.load(DATA / "learning-v1.rule"), run(HelpRule.learning(), range(20)).rule
+    stored, new = (rule.conditions[0].score.known.model for rule in rules)
+    assert len(stored.answers) == stored.count > 20 == len(new.answers) < new.count
+
+
 def test_the_version_3_file_keeps_its_gain_and_goes_on_learning():
     rule = HelpRule.load(DATA / "learning-v3.rule")
     known = rule.conditions[0].score.known

@@ -11,12 +11,14 @@ from gymnasium import spaces
 from coordination._checks import check_positive, check_share
 from coordination._files import PathLike
 from coordination._lazy import import_needed
-from coordination._observations import Observations, leaves, take
+from coordination._observations import Observations, take
 from coordination.apprentice import _file
+from coordination.apprentice._alone import act_alone
 from coordination.apprentice._learner import Apprenticeship
 from coordination.apprentice._predictions import expected_from, overrule
 from coordination.apprentice._recordings import recorded_inputs
-from coordination.core import Episodes, stated_masks
+from coordination.apprentice._spaces import checked_outline, learnable_actions, parts_of
+from coordination.core import Episodes
 from coordination.learning import Bandit, SetAside
 from coordination.learning.expert_model import (
     ExpertModel,
@@ -30,15 +32,11 @@ from coordination.learning.expert_model import (
     vision,
 )
 from coordination.policies import (
-    BoxActions,
     Context,
-    MultiDiscreteActions,
     Prediction,
     Spaces,
-    actions_of,
     as_policy,
     predict,
-    stack_masks,
     trait,
 )
 from coordination.rules import HelpRule, Learner, StepBatch
@@ -221,15 +219,7 @@ class Apprentice:
             )
         if episodes.observations is None:
             raise ValueError("The recording has no observations. Record again, and keep them.")
-        recorded = (
-            _outline(episodes.observation_space),
-            actions_of(episodes.action_space).description,
-        )
-        if self._space is not None and [*recorded] != self._outline:
-            raise ValueError(
-                "The recording has observations {} and actions {}, but this apprentice is for {} "
-                "and {}. Give a recording of the same env.".format(*recorded, *self._outline or ())
-            )
+        checked_outline(episodes, None if self._space is None else self._outline, "recording")
         bound = self._for_env(Spaces(episodes.observation_space, episodes.action_space))
         actions = bound._actions
         if answers is None:
@@ -294,26 +284,14 @@ class Apprentice:
         if self._space is env.observation_space and self._actions.space is env.action_space:
             is_new = self._novice is None and has_masks != self._needs_masks
             return self._with(needs_masks=has_masks) if is_new else self
-        actions = actions_of(env.action_space)
-        if not isinstance(actions, MultiDiscreteActions | BoxActions):
-            raise ValueError(
-                f"An apprentice cannot learn actions of {env.action_space}. Use Discrete, "
-                "MultiDiscrete, MultiBinary or Box actions, or give the novice as it is."
-            )
-        outline = [_outline(env.observation_space), actions.description]
-        if self._model is not None and self._outline is not None and outline != self._outline:
-            raise ValueError(
-                "This apprentice was taught with observations {} and actions {}, but the env has "
-                "{} and {}. Use the same spaces, or teach a new one.".format(
-                    *self._outline, *outline
-                )
-            )
+        actions = learnable_actions(env.action_space)
+        outline = checked_outline(env, None if self._model is None else self._outline, "env")
         policy = None if self._novice is None else as_policy(self._novice, env)
         space = env.observation_space
         bound = self._with(policy=policy, actions=actions, space=space, outline=outline)
         bound._needs_masks = has_masks if policy is None else trait(policy, "needs_action_masks")
         if (encoder := self._options.encoder) is not None:
-            indices = [isinstance(part, spaces.Discrete) for part in leaves(_parts(space))]
+            indices = [isinstance(part, spaces.Discrete) for part in parts_of(space)]
             bound._options = self._options._replace(encoder=encoder.with_indices(indices))
         return _file.recognised(bound)
 
@@ -346,6 +324,11 @@ class Apprentice:
             own = Prediction(logits=logits if masks is None else np.where(masks, 0.0, -np.inf))
         return own, expected_from(own, actions)
 
+    def _ask_afresh(self, seen: Observations) -> tuple[Prediction, np.ndarray]:
+        """As at the start of an episode in which every action is legal."""
+        context = Context(states=[None] * len(seen), action_masks=self._all_legal(len(seen)))
+        return self._ask_novice(seen, context)
+
     def _read(self, seen: Observations, own: Prediction, expected: np.ndarray) -> Inputs:
         """Until there is a model, this also refuses what could not be learned from."""
         encoder = self._options.encoder
@@ -368,10 +351,8 @@ class Apprentice:
         """The inputs that `predict_batch` left in a prediction's notes."""
         inputs = Inputs.from_state(notes) if isinstance(notes, dict) else None
         if inputs is None or not inputs.traces.size:  # An earlier release or a fixed one saved it.
-            count, seen = len(batch), Observations(batch.observation_rows, self._space)
-            context = Context(states=[None] * count, action_masks=self._all_legal(count))
-            inputs = self._read(seen, *self._ask_novice(seen, context))
-            inputs = remembering(inputs, [None] * count)[0]
+            seen = Observations(batch.observation_rows, self._space)
+            inputs = remembering(self._read(seen, *self._ask_afresh(seen)), [None] * len(seen))[0]
         if self._model is not None:
             self._model.check(inputs)  # A resumed decision may be another novice's.
         return inputs
@@ -450,30 +431,8 @@ class Apprentice:
             The action or actions, and the state for the next call. That is None without a memory.
         """
         self._check_bound()
-        fixed, actions = self._with(learns=False), self._actions
-        first, part = next(leaves(observation)), next(leaves(_parts(self._space)))
-        is_single = np.ndim(first) <= len(part.shape or ())
-        seen = (
-            Observations([observation], self._space)
-            if is_single
-            else Observations.of_batch(observation)
-        )
-        starts = np.broadcast_to(
-            state is None or (episode_start is not None and episode_start), len(seen)
-        )
-        states = [None if is_new else state[row] for row, is_new in enumerate(starts)]
-        masks: np.ndarray | None
-        if action_masks is not None:
-            masks = stack_masks([action_masks]).reshape(len(seen), -1)
-        elif (masks := stated_masks([None] * len(seen), seen.rows, actions)) is None:
-            masks = self._all_legal(len(seen))
-        context = Context(states=states, action_masks=masks, deterministic=deterministic)
-        prediction = fixed.predict_batch(seen.batch, context)
-        if (chosen := prediction.actions) is None:
-            uniforms = np.random.random((len(seen), actions.draws))  # noqa: NPY002  (SB3 seeds it)
-            chosen = actions.draw(actions.parameters(prediction, 1.0, deterministic), uniforms)
-        after = None if prediction.states is None else tuple(prediction.states)
-        return np.array(chosen[0] if is_single else chosen), after
+        fixed = self._with(learns=False)
+        return act_alone(fixed, observation, state, episode_start, deterministic, action_masks)
 
     def to_torch(self) -> "torch.nn.Module":
         """The agent as a plain module on the CPU, for `torch.export` and ONNX.
@@ -532,21 +491,3 @@ def _unpacked(state: Any) -> tuple[Any, Any]:
 
 def _spread(rows: np.ndarray) -> np.ndarray:
     return rows[:: len(rows) // _PROBES + 1]
-
-
-def _parts(space: Any) -> Any:
-    """The space in the structure of its observations."""
-    if isinstance(space, spaces.Dict):
-        return {name: _parts(part) for name, part in space.items()}
-    return tuple(map(_parts, space)) if isinstance(space, spaces.Tuple) else space
-
-
-def _outline(space: Any) -> str:
-    """The structure and sizes. A shift may change a Box's bounds, so they are left out."""
-    if isinstance(space, spaces.Dict):
-        return "{" + ", ".join(f"{k}: {_outline(space[k])}" for k in sorted(space)) + "}"
-    if isinstance(space, spaces.Tuple):
-        return f"({', '.join(map(_outline, space))})"
-    if isinstance(space, spaces.Discrete):
-        return f"Discrete({space.n})"
-    return "of any length" if space.shape is None else f"of shape {space.shape}"

@@ -10,7 +10,7 @@ from coordination._files import PathLike, read_archive, reporting_damage, write_
 from coordination._observations import Observations
 from coordination.learning import Bandit, part, under
 from coordination.learning.expert_model import ExpertModel, ReleasedLessons
-from coordination.policies import Context, Spaces
+from coordination.policies import Spaces
 
 if TYPE_CHECKING:
     from coordination.apprentice._apprentice import Apprentice
@@ -22,10 +22,8 @@ _Apprentice = TypeVar("_Apprentice", bound="Apprentice")
 
 def _outputs(apprentice: "Apprentice") -> np.ndarray:
     """What the novice does on the probes."""
-    count = len(apprentice._probes)
-    context = Context(states=[None] * count, action_masks=apprentice._all_legal(count))
     seen = Observations(apprentice._probes, apprentice._space)
-    return apprentice._ask_novice(seen, context)[1].astype(np.float32)
+    return apprentice._ask_afresh(seen)[1].astype(np.float32)
 
 
 def _same(first: np.ndarray, second: np.ndarray, tolerance: float = 1e-3) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from coordination.learning._arrays import side_by_side
+from coordination.learning._arrays import evenly, side_by_side
 
 _MOST_CATEGORIES = 1024
 _MOST_VALUES = 16
@@ -70,8 +70,7 @@ class Encoder(NamedTuple):
     @classmethod
     def fitted(cls, inputs: FlatInputs, most_categories: int = _MOST_CATEGORIES) -> Self:
         """The proposal is left out, and so is whatever never varies."""
-        count = min(len(inputs.rows), _ROWS_TO_FIT)
-        rows = inputs.rows[np.linspace(0, len(inputs.rows) - 1, count, dtype=np.intp)]
+        rows = inputs.rows[evenly(len(inputs.rows), _ROWS_TO_FIT)]
         proposal_end, _, features_start, observation_start, width = inputs.widths.cumsum()
         mean, scale = rows.mean(axis=0, dtype=np.float64), rows.std(axis=0, dtype=np.float64)
         is_number = scale > 1e-6 * np.abs(mean)

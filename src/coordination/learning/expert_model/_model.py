@@ -27,9 +27,9 @@ from coordination.learning.expert_model._memory import KINDS, traces_of
 from coordination.learning.expert_model._network import Cells, Perceptron
 from coordination.learning.expert_model._predictor import Derived, Predictor
 
-# The store of answers stays under both: for a model that is acted on, and for one that is not.
-_MOST_ANSWERS = {True: 100_000, False: 20_000}
-_MOST_BYTES = {True: 1_000_000_000, False: 100_000_000}
+# The most answers and bytes that are kept. A score needs fewer than an agent does, but one that an
+# earlier release stored may come with more.
+_LARGE_STORE, _SMALL_STORE = (100_000, 1_000_000_000), (20_000, 100_000_000)
 _TESTS_AN_UPDATE, _ROWS_A_PASS = 200, 4096
 _FOR_A_SCORE = ModelOptions()
 
@@ -109,8 +109,9 @@ class ExpertModel:
             tests, factors = earlier._tested(inputs.take(rows), targets[rows])
             answers = answers.discounted(np.append(factors, np.ones(new)))
             effort += min(int((factors < 1).sum()), 8 * new + 200)  # Unlearning takes work too.
-        most = min(_MOST_ANSWERS[options.acts], _MOST_BYTES[options.acts] * new // inputs.nbytes)
-        if len(answers) > most:
+        is_large = options.acts or inputs.layout.source == "released"
+        most, most_bytes = _LARGE_STORE if is_large else _SMALL_STORE
+        if len(answers) > (most := min(most, most_bytes * new // inputs.nbytes)):
             kept = answers.least_repeated(most, np.random.default_rng(known))
             answers, is_meant = answers.take(kept), is_meant[kept]
         predictor, module = (earlier.predictor, earlier.module) if earlier else (None, None)
