@@ -126,13 +126,14 @@ class Suite:
         if not (daggers and teachers):
             return
         rows, shares, alphas = [], [], self.results.config["alphas"]
+        own = {(r["task"], r["method"]): r["return_alone"] for r in self.statistics.summary()}
         for task in self.tasks:
             played = [task.played.get(("true", label)) for label in (daggers[-1], *teachers)]
             if None in played or task.scale is None:
                 continue
             calls = np.array([spending(each)["expert_calls"] for each in played])
             helped = np.array([each.areas.mean() for each in played]) / (alphas[-1] - alphas[0])
-            alone = np.array([np.mean([m["return_alone"] for m in e.metadata]) for e in played])
+            alone = np.array([own[task.name, label] for label in (daggers[-1], *teachers)])
             shares.append(
                 [
                     min(

@@ -92,8 +92,8 @@ def estimated_returns(levels, returns, alone):
 def test_capped_estimates_find_a_cliff_between_two_thresholds(seed):
     levels, noise = np.repeat([2, 4, 6, 12], 12), np.random.default_rng(seed).normal(0, 10, (2, 48))
     found = estimated_returns(levels, np.where(levels > 2, 125, 70) + noise[0], 60 + noise[1])
-    assert found["env_returns"] == pytest.approx([70, 125, 125, 125], abs=16)
-    assert found["requests"] == pytest.approx([3, 12, 50, 150])
+    assert found.env_returns == pytest.approx([70, 125, 125, 125], abs=16)
+    assert found.requests == pytest.approx([3, 12, 50, 150])
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -101,7 +101,7 @@ def test_one_lucky_episode_of_the_expert_does_not_become_its_estimate(seed):
     levels, rng = np.repeat([12, 6, 8, 10], [1, 20, 20, 20]), np.random.default_rng(seed)
     returns = np.append(300, rng.permutation([0, 300] * 30))
     found = estimated_returns(levels, returns, rng.normal(50, 20, 61))
-    assert found["env_returns"][-1] == pytest.approx(150, abs=60)
+    assert found.env_returns[-1] == pytest.approx(150, abs=60)
 
 
 def test_a_simulation_needs_a_score_that_can_do_without_the_expert(pool):

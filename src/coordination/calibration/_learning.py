@@ -4,7 +4,6 @@ import math
 import sys
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from coordination.calibration._choice import (
     SimplestNearBest,
     best_in_turn,
     ranked,
+    standard_error,
 )
 from coordination.calibration._validation import Validation, states_in_memory
 from coordination.core import Episodes
@@ -74,6 +74,8 @@ _LONG_REQUEST = 8
 # In case the expert cannot be predicted at all, the novice's own doubt also enters.
 _DOUBT_PERCENTILES = (10, 30, 50, 70)
 _LEVELS_A_FINALIST = 2
+# Without a race, a threshold on the gain is offered only after so many episodes of its own.
+_TRIALS_OF_A_GAIN = 8
 _LEVELS_FOR_PERCENTILES = 16
 
 
@@ -95,14 +97,15 @@ class LearningRun:
         self.seen, self.unseen, self.maker = seen, unseen, maker
         self.settings, self.prices = settings, prices
         self._budget, self._is_capped = seen.budget, seen.budget.calls_left < math.inf
-        # A gain that cannot be played before it is offered is a gamble. A cap may not allow that.
+        # A gain that cannot be played before it is offered is a gamble. So under a cap it waits
+        # until the first pass has shown that the calls will do.
         gain = settings.gain and not self._is_capped
         whole = replace(settings, stretch_steps=sys.maxsize, gain=gain)
         self.known = Knowledge(whole, cost=prices.cost)
         counted = max(len(seen.seeds) + len(unseen.seeds), _FEWEST_SEEDS_COUNTED)
         self._max_steps = min(settings.steps_per_seed * counted, self._budget.steps_left)
-        # The first episode on each level: how it went, and its trial.
-        self._firsts: dict[int, tuple[Outcomes, Bandit]] = {}
+        # The first episode on each level: how it went, and its trial in each of the bandits.
+        self._firsts: dict[int, tuple[Outcomes, list[Bandit]]] = {}
         self._episodes = 0
 
     @property
@@ -127,7 +130,7 @@ class LearningRun:
         _ = self.disagreement  # Raises if nothing was answered, before more is paid.
         spent, left = self._budget.expert_calls - before, self._budget.calls_left
         can_race = spent <= _CHEAP_PASS * (spent + left)
-        if can_race and self.settings.gain and not self.known.learns_gain:
+        if left > spent and self.settings.gain and not self.known.learns_gain:
             self.known = self.known.with_gain()
         if left > spent and self._budget.env_steps < until:
             # Without a race, the unseen levels still need about what the first pass took.
@@ -156,11 +159,12 @@ class LearningRun:
             counts = (played.answers >= played.requests) | (self._budget.refused == refused)
             numbers = known.bandit.total + np.arange(len(group))
             self.known = self._learned().with_bandits(partial(_without, numbers[~counts]))
-            bandit = self.known.bandit
-            for row in np.flatnonzero(counts & np.isin(numbers, bandit.numbers)).tolist():
+            bandits = self.known.bandits
+            counts &= np.all([np.isin(numbers, each.numbers) for each in bandits], axis=0)
+            for row in np.flatnonzero(counts).tolist():
                 if group[row] not in self._firsts:
-                    trial = bandit.take(bandit.numbers == numbers[row])
-                    self._firsts[group[row]] = played.select([row]), trial
+                    trials = [each.take(each.numbers == numbers[row]) for each in bandits]
+                    self._firsts[group[row]] = played.select([row]), trials
             self._episodes += len(group)
 
     def _learned(self) -> Knowledge:
@@ -283,27 +287,52 @@ class LearningRun:
         """Go on learning on the unseen levels, and judge by each level's first episode alone."""
         never, always = self.maker.baselines()
         if self._budget.calls_left:
+            # The gain that is offered must be the one that was played.
+            self.known = replace(self.known, gains=self.known.gains.held())
             # The novice alone has yet to play the same levels.
             self._learn_on(self.unseen.seeds, _PLANNED_SHARE * self._max_steps / 2)
         # On a level that it has met before, the model knows the answers by heart.
-        seeds, empty = list(self._firsts)[-MOST_TRIALS:], Bandit.for_frozen_novice()
-        bandit = reduce(Bandit.joined, (self._firsts[seed][1] for seed in seeds), empty)
+        seeds = list(self._firsts)[-MOST_TRIALS:]
+        bandit, firsts = self._first_trials(seeds, by_gain=False)
         # The novice alone takes no calls, so it needs no estimate.
         alone = self.seen.on(seeds).play([never])
         if not (bandit.counts[ARMS.index(ALWAYS)] and alone.episodes):
             guess = self._candidate(self._by_arm(FIRST_GUESS._replace(guarded=True)))
             return Search.guess([guess, never, always])
 
-        firsts = Outcomes.joined([self._firsts[seed][0] for seed in seeds])
         # A level between two thresholds leaves sure mistakes to chance, which few trials misjudge.
-        firsts, arms = firsts.judged(self.seen.success_return), self._arms(step=2)
-        means = _estimates(bandit, firsts, alone, [*arms, ALWAYS], self._costs[1])
-        columns = [
-            np.insert(means[name], -1, getattr(alone, name).mean())[:, None]
-            for name in Outcomes._fields
-        ]
-        candidates = [*(self._candidate(self._by_arm(arm)) for arm in arms), never, always]
-        return Search(candidates, Outcomes(*columns), BestEstimate(len(seeds)), seeds)
+        arms = self._arms(step=2)
+        candidates = [self._candidate(self._by_arm(arm)) for arm in arms]
+        estimates = _estimates(bandit, firsts, alone, [*arms, ALWAYS], self._costs[1])
+        rows = [estimates.select(slice(-1))]
+        if self.known.gains.model is not None:
+            bandit, firsts = self._first_trials(seeds, by_gain=True)
+            for arm in arms:
+                own = firsts.select((bandit.arms[:, 0] == arm.level) & ~np.isnan(bandit.returns))
+                if own.episodes >= _TRIALS_OF_A_GAIN and self._leads(own, estimates):
+                    candidates.append(self._candidate(self._by_arm(arm, by_gain=True)))
+                    rows.append(_means(own))
+        rows += [_means(alone), estimates.select([-1])]
+        outcomes = Outcomes.joined(rows).select(np.s_[:, None])
+        return Search([*candidates, never, always], outcomes, BestEstimate(len(seeds)), seeds)
+
+    def _leads(self, played: Outcomes, estimates: Outcomes) -> bool:
+        """Whether it beats them all at the price by a standard error, and so not by luck."""
+        prices = self._costs[1], self.prices.switch_cost
+        own = played.returns(*prices)
+        return bool(own.mean() - standard_error(own) > estimates.returns(*prices).max())
+
+    def _first_trials(self, seeds: list[int], by_gain: bool) -> tuple[Bandit, Outcomes]:
+        """Of those levels whose first episode this bandit was given."""
+        own = [self._firsts[seed] for seed in seeds if len(self._firsts[seed][1]) > by_gain]
+        empty = Bandit.for_gain() if by_gain else Bandit.for_frozen_novice()
+        bandit = reduce(Bandit.joined, (trials[by_gain] for _, trials in own), empty)
+        played = Outcomes.joined([Outcomes.blank(1, 0).select(0), *(each for each, _ in own)])
+        return bandit, played.judged(self.seen.success_return)
+
+
+def _means(outcomes: Outcomes) -> Outcomes:
+    return Outcomes._make(np.array([each.mean()]) for each in outcomes)
 
 
 def _without(numbers: np.ndarray, bandit: Bandit) -> Bandit:
@@ -313,16 +342,18 @@ def _without(numbers: np.ndarray, bandit: Bandit) -> Bandit:
 
 def _estimates(
     bandit: Bandit, played: Outcomes, alone: Outcomes, arms: list[Arm], cost: float
-) -> dict[str, Any]:
+) -> Outcomes:
     """The mean of each outcome under these arms, of which the last always asks.
 
     The bandit has one trial for each episode that was `played`. `alone` has the same levels.
     """
+    # One that asked by the gain has no return here.
+    levels, counts = [arm.level for arm in arms], ~np.isnan(bandit.returns)
     means = {
-        name: bandit.means(values.astype(float)[:, None])[[arm.level for arm in arms]]
+        name: bandit.means(values.astype(float)[:, None], counts)[levels]
         for name, values in played._asdict().items()
     }
-    own = bandit.with_returns(np.where(np.isnan(bandit.returns), np.nan, played.env_returns))
+    own = bandit.with_returns(np.where(counts, played.env_returns, np.nan))
     unhelped = own.take(slice(alone.episodes)).with_returns(alone.env_returns[0])
     both = own.after(ALONE, own.answers.max(), unhelped.figures)
     mean, _, unit, centre = both.posterior(cost, charged=0, may_drop=True)
@@ -334,4 +365,4 @@ def _estimates(
     means["switches"][-1] = shown.switches.mean()
     for name in ("answers", "priced_requests", "prices"):
         means[name] = means["requests"] * getattr(played, name).sum() / played.requests.sum()
-    return means
+    return Outcomes(**means)

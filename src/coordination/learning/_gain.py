@@ -7,6 +7,7 @@ by fitted Q-iteration, with the lambda-returns of Harutyunyan, Bellemare, Steple
 "Q(lambda) with Off-Policy Corrections", 2016, whose traces are shortened as in Retrace.
 """
 
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -162,6 +163,10 @@ class Gains(NamedTuple):
     @property
     def is_due(self) -> bool:
         return self.episodes > min(_GROWTH * self.fitted_at, self.fitted_at + _LONGEST_WAIT)
+
+    def held(self) -> "Gains":
+        """It is not fitted again."""
+        return self._replace(fitted_at=sys.maxsize)
 
     def refitted(self, price: float, scale: float) -> "Gains":
         steps = self._latest()
