@@ -77,6 +77,17 @@ def test_a_complex_rule_wins_only_if_its_lead_is_more_than_noise():
         )
 
 
+def test_without_a_race_auto_still_learns_which_disagreements_are_harmless(pool):
+    class AlwaysJumps:
+        def act(self, observation, env):
+            return JUMP
+
+    team = pool, partial(Road, PIT, PIT), confident, AlwaysJumps()
+    tuned = calibrate(*team, cost=0.04, seeds=range(100, 260), max_expert_calls=2500)
+    # The expert disagrees at all twelve steps, but only the two pits matter.
+    assert tuned.estimated and on_test_levels(tuned.rule, PIT, PIT).requests.mean() < 4
+
+
 def estimated_returns(levels, returns, alone):
     """At levels 2, 4, 6 and always. Few of an episode's 150 steps are sure mistakes."""
     figures = np.array([[each, 0, 0, 0, 3, 12, 50, 95, 125, 150] for each in returns], float)
